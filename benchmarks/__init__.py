@@ -1,0 +1,1 @@
+"""marginfit beside its peers: `python -m benchmarks --help`."""

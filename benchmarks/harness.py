@@ -1,0 +1,96 @@
+"""Timing of one piece of work by marginfit and by its peers, in one run on the same arrays."""
+
+import re
+import time
+import tracemalloc
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TextIO
+
+SHORT_SECONDS = 0.01
+LONG_SECONDS = 3.0
+# BLAS and OpenMP threads spin for a while after a call, and would slow the next contender.
+SETTLE_SECONDS = 0.15
+
+
+@dataclass
+class Case:
+    """One piece of work, done by us and by each peer."""
+
+    ours: Callable[[], Any]
+    peers: Mapping[str, Callable[[], Any]]
+    # The checker: it gives a result's objective, gap or error, whoever computed the result.
+    error: Callable[[Any], float] | None = None
+    # Where given, our peak extra memory is reported as a share of it.
+    input_bytes: int | None = None
+
+
+def time_once(work: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
+    start = time.perf_counter()
+    for _ in range(repeats):
+        result = work()
+    return (time.perf_counter() - start) / repeats, result
+
+
+def best_time(work: Callable[[], Any], warm_up: bool = False) -> tuple[float, Any]:
+    """The best of three after a warm-up. Short work is repeated; a long run is timed once."""
+    time.sleep(SETTLE_SECONDS)
+    if warm_up:
+        work()
+    seconds, result = time_once(work)
+    if seconds > LONG_SECONDS:
+        return seconds, result
+    seconds, _ = time_once(work)
+    repeats = int(5 * SHORT_SECONDS / seconds) if seconds < SHORT_SECONDS else 1
+    return min(seconds, *(time_once(work, repeats)[0] for _ in range(2))), result
+
+
+def peak_bytes(work: Callable[[], Any]) -> int:
+    """The most memory that NumPy, Numba and Python held at once for the work."""
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def describe(case: Case, seconds: float, result: Any) -> str:
+    text = f"{seconds:.3g} s" if seconds >= 0.1 else f"{seconds * 1e3:.3g} ms"
+    return text if case.error is None else f"{text} ({case.error(result):.7g})"
+
+
+def run_case(case: Case, peer_pattern: str) -> str:
+    ours, result = best_time(case.ours, warm_up=True)
+    our_text = describe(case, ours, result)
+    if case.input_bytes:
+        our_text += f", memory {peak_bytes(case.ours) / case.input_bytes:.1%} of the input"
+    times, texts = [], []
+    for name, work in case.peers.items():
+        if re.search(peer_pattern, name):
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                seconds, result = best_time(work)
+            times.append(seconds)
+            texts.append(f"{name} {describe(case, seconds, result)}")
+    ratio = f"{min(times) / ours:.1f}×" if times else ""
+    return f"{ratio} | {our_text} | {'; '.join(texts)}"
+
+
+def run_suite(
+    title: str,
+    cases: Mapping[str, Callable[[], Case]],
+    pattern: str,
+    peer_pattern: str,
+    only_list: bool,
+    out: TextIO,
+) -> None:
+    print(f"\n| {title} | Ratio | marginfit | Peers |\n|---|---|---|---|", file=out)
+    for name, build in cases.items():
+        if re.search(pattern, name):
+            try:
+                cells = "" if only_list else run_case(build(), peer_pattern)
+            except (FileNotFoundError, ModuleNotFoundError) as missing:
+                cells = f"| skipped: {missing} |"
+            print(f"| {name} | {cells} |", file=out, flush=True)

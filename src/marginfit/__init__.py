@@ -1,0 +1,26 @@
+"""Linear regression and support vector machines: fast, right on raw data, and certified."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that importing the package costs nothing.
+_EXPORTS = {
+    "core.certificate": ["Certificate"],
+    "core.errors": ["DependentColumnsWarning", "InputError", "NotSeparableError"],
+}
+_MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = sorted(_MODULE_OF)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'marginfit' has no attribute {name!r}")
+    value = getattr(import_module(f"marginfit.{_MODULE_OF[name]}"), name)
+    globals()[name] = value
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""Designs, moments, folds, kernels, losses and the thread pool."""

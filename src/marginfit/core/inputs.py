@@ -1,0 +1,140 @@
+"""From what users pass to checked arrays and designs."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.validation import check_array, column_or_1d, validate_data
+
+from marginfit.core.design import ArrayDesign, Design
+from marginfit.core.errors import InputError
+from marginfit.core.types import Array, Matrix
+
+_FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
+
+
+def _is_plain(values: Any, ndim: int) -> bool:
+    """Whether scikit-learn's checks, which cost more than a tiny fit, have nothing to do."""
+    return type(values) is np.ndarray and values.ndim == ndim and values.size > 0
+
+
+def as_matrix(X: Any, estimator: Any = None) -> Matrix:
+    """X as a dense array or a canonical CSR or CSC matrix, of float64 or float32."""
+    if _is_plain(X, 2) and X.dtype in _FLOATS:
+        return X
+    if np.ma.is_masked(X):
+        raise InputError("X has masked values. Remove or impute them.")
+    if not (sparse.issparse(X) and _is_ready_sparse(X)):
+        X = check_array(
+            X,
+            accept_sparse=("csr", "csc"),
+            dtype=list(_FLOATS),
+            ensure_all_finite=False,
+            estimator=estimator,
+            input_name="X",
+        )
+    if sparse.issparse(X) and not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    return X
+
+
+def _is_ready_sparse(X: Any) -> bool:
+    return X.format in ("csr", "csc") and X.dtype in _FLOATS and X.ndim == 2 and min(X.shape) > 0
+
+
+def check_features(estimator: Any, X: Any, *, reset: bool) -> Matrix:
+    """`as_matrix`, recording the columns on the estimator or checking them against it."""
+    if (type(X) is np.ndarray or sparse.issparse(X)) and not hasattr(
+        estimator, "feature_names_in_"
+    ):
+        matrix = as_matrix(X, estimator)
+        if reset:
+            estimator.n_features_in_ = matrix.shape[1]
+        if matrix.shape[1] != estimator.n_features_in_:
+            validate_data(estimator, matrix, reset=False, skip_check_array=True)
+        return matrix
+    matrix = as_matrix(X, estimator)
+    validate_data(estimator, X, reset=reset, skip_check_array=True)
+    return matrix
+
+
+def check_weights(sample_weight: Any, n_rows: int) -> Array | None:
+    """Weights as a float64 vector: finite, not negative and not all zero."""
+    if sample_weight is None:
+        return None
+    weight = np.asarray(sample_weight, dtype=np.float64)
+    weight = np.full(n_rows, weight) if weight.ndim == 0 else np.ascontiguousarray(weight)
+    if weight.shape != (n_rows,):
+        raise InputError(f"sample_weight has shape {weight.shape}, but X has {n_rows} rows.")
+    if not (weight.min() >= 0 and weight.max() < np.inf):
+        row = int(np.argmin((weight >= 0) & np.isfinite(weight)))
+        raise InputError(
+            f"sample_weight is {weight[row]} in row {row}: weights must be finite and not negative."
+        )
+    if not weight.any():
+        raise InputError("All sample weights are zero: at least one weight must be positive.")
+    return weight
+
+
+def require_rows(y: Array, n_rows: int) -> None:
+    """Raise unless y has one row for each row of X."""
+    if len(y) != n_rows:
+        raise InputError(
+            f"X and y have inconsistent numbers of samples: {n_rows} and {len(y)} rows."
+        )
+
+
+def require_target(estimator: Any, y: Any) -> None:
+    """Raise if a supervised estimator was given no target."""
+    if y is None:
+        name = type(estimator).__name__
+        raise InputError(f"{name} requires y to be passed, but the target y is None.")
+
+
+def as_targets(y: Any, n_rows: int, *, several: bool) -> Array:
+    """Numeric targets in float64 and C order: a vector or, if `several`, also a matrix."""
+    if not (_is_plain(y, 1) and y.dtype.kind in "fiub"):
+        if np.ma.is_masked(y):
+            raise InputError("y has masked values. Remove those rows.")
+        y = check_array(
+            y, dtype=np.float64, ensure_2d=False, ensure_all_finite=False, input_name="y"
+        )
+        y = y if several else column_or_1d(y, warn=True)
+    targets = np.ascontiguousarray(y, dtype=np.float64)
+    require_rows(targets, n_rows)
+    return targets
+
+
+def adopt_design(estimator: Any, design: Design, *, reset: bool = True) -> Design:
+    """Record a ready design's columns on the estimator, or check their number against it."""
+    if reset:
+        estimator.n_features_in_ = design.n_columns
+        vars(estimator).pop("feature_names_in_", None)
+        if design.column_names is not None:
+            estimator.feature_names_in_ = np.asarray(design.column_names, dtype=object)
+    elif design.n_columns != estimator.n_features_in_:
+        raise InputError(
+            f"X has {design.n_columns} columns, but the fit had {estimator.n_features_in_}."
+        )
+    return design
+
+
+def as_design(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    *,
+    several_targets: bool = False,
+    reset: bool = True,
+) -> tuple[Design, bool]:
+    """The design for a regression, and whether y was a vector. X may already be a design."""
+    if isinstance(X, Design):
+        return adopt_design(estimator, X, reset=reset), X.n_targets == 1
+    require_target(estimator, y)
+    matrix = check_features(estimator, X, reset=reset)
+    targets = as_targets(y, matrix.shape[0], several=several_targets)
+    weight = check_weights(sample_weight, matrix.shape[0])
+    names = getattr(estimator, "feature_names_in_", None)
+    return ArrayDesign(matrix, targets, weight, names), targets.ndim == 1

@@ -1,0 +1,25 @@
+"""The one way that kernels are compiled: serial, free of the GIL, and cached on disk."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _compiler(**options: Any) -> Callable[[Function], Function]:
+    def decorate(function: Function) -> Function:
+        settings = {"nogil": True, "error_model": "numpy", **options}
+        try:
+            return cast(Function, numba.njit(cache=True, **settings)(function))
+        except RuntimeError:  # No writable cache folder: compile in each process.
+            return cast(Function, numba.njit(**settings)(function))
+
+    return decorate
+
+
+# Strict IEEE arithmetic, as compensated sums need.
+jit = _compiler()
+# Sums may be reordered and fused, so they vectorise. NaN and infinity still propagate.
+jit_fast = _compiler(fastmath={"reassoc", "contract", "nsz"})

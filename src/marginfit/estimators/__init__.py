@@ -1,0 +1,1 @@
+"""The scikit-learn classes: validate, choose a solver, name the results."""

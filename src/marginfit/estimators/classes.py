@@ -1,0 +1,78 @@
+"""Class labels and class weights, for every classifier."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, column_or_1d
+
+from marginfit.core.design import ArrayDesign
+from marginfit.core.errors import InputError
+from marginfit.core.inputs import check_features, check_weights, require_rows, require_target
+from marginfit.core.types import Array
+from marginfit.estimators.parameters import check_number
+
+
+class Labelled(NamedTuple):
+    """A design whose y holds positions in `classes`, and whose weights include the classes'."""
+
+    design: ArrayDesign
+    classes: Array
+    class_weight: Array
+
+
+def as_labels(y: Any, n_rows: int) -> Array:
+    """Class labels as a vector; continuous values are refused."""
+    if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "iubU"):
+        y = column_or_1d(y, warn=True)
+        if not (y.dtype.kind == "f" and np.isfinite(y).all() and (y == np.round(y)).all()):
+            check_classification_targets(
+                check_array(y, dtype=None, ensure_2d=False, input_name="y")
+            )
+    require_rows(y, n_rows)
+    return np.asarray(y)
+
+
+def weigh_classes(class_weight: Any, classes: Array, totals: Array) -> Array:
+    """The factor for each class, given the total sample weight that each has."""
+    if class_weight is None:
+        return np.ones(len(classes))
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        present = totals > 0
+        return np.divide(totals.sum() / present.sum(), totals, np.zeros(len(totals)), where=present)
+    if not isinstance(class_weight, dict):
+        raise InputError(
+            f"The 'class_weight' parameter must be None, 'balanced' or a dict. Got {class_weight!r}."
+        )
+    labels = classes.tolist()
+    unknown = [label for label in class_weight if label not in labels]
+    # A fold may lack a class, so unknown labels are a mistake only if some class has no entry.
+    if unknown and any(label not in class_weight for label in labels):
+        raise InputError(f"class_weight names {unknown}, but the classes are {labels}.")
+    return np.array([check_number("class_weight", class_weight.get(c, 1.0)) for c in labels])
+
+
+def as_labelled(estimator: Any, X: Any, y: Any, sample_weight: Any, class_weight: Any) -> Labelled:
+    """The design for a classifier.
+
+    A class whose rows all weigh nothing is left out, as if they had been deleted. Its rows stay
+    in place with zero weight and code 0, so that row numbers remain the user's.
+    """
+    require_target(estimator, y)
+    matrix = check_features(estimator, X, reset=True)
+    classes, codes = np.unique(as_labels(y, matrix.shape[0]), return_inverse=True)
+    weight = check_weights(sample_weight, len(codes))
+    totals = np.bincount(codes, weight).astype(np.float64)
+    factors = weigh_classes(class_weight, classes, totals)
+    if class_weight is not None:
+        weight = factors[codes] if weight is None else weight * factors[codes]
+    if not (kept := totals * factors > 0).all():
+        codes = np.where(kept, np.cumsum(kept) - 1, 0)[codes]
+        classes, factors = classes[kept], factors[kept]
+    if len(classes) < 2:
+        raise InputError(
+            f"y has {len(classes)} class with positive weight, {classes.tolist()}: "
+            "a classifier needs more than one class."
+        )
+    names = getattr(estimator, "feature_names_in_", None)
+    return Labelled(ArrayDesign(matrix, codes.astype(np.float64), weight, names), classes, factors)

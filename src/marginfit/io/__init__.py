@@ -1,0 +1,1 @@
+"""Files to typed batches of rows, and back."""
