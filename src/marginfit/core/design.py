@@ -115,8 +115,9 @@ class Design(ABC):
 
 
 def _first_non_finite(block: Block) -> list[tuple[int, int | None, float]]:
+    values: Matrix
     for is_target, values in ((False, block.X), (True, block.y)):
-        stored = values.data if sparse.issparse(values) else values
+        stored: Any = values.data if sparse.issparse(values) else values
         if np.isfinite(stored).all():
             continue
         first = int(np.argmin(np.isfinite(stored)))

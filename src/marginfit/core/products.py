@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from marginfit.core.design import ArrayDesign, Block
 from marginfit.core.types import Array, Matrix
 
 

@@ -20,13 +20,10 @@ def check_number(
     allow_infinity: bool = False,
 ) -> float:
     """A number from `low` (or, with `above`, beyond it) up to `high`."""
-    if (
-        isinstance(value, (float, int, Real))
-        and (low < value if above else low <= value)
-        and value <= high
-        and (allow_infinity or math.isfinite(value))
-    ):
-        return float(value)
+    number = float(value) if isinstance(value, (float, int, Real)) else math.nan
+    in_range = low < number <= high if above else low <= number <= high
+    if in_range and (allow_infinity or math.isfinite(number)):
+        return number
     bounds = f"{'above' if above else 'at least'} {low:g}"
     if high < math.inf:
         bounds += f" and at most {high:g}"

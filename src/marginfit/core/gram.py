@@ -1,0 +1,255 @@
+"""Gram matrices of shifted, weighted rows, in working or in double precision of that.
+
+A dense tile of rows is packed into panels one vector wide, which stay in cache, and multiplied
+by a register-blocked kernel while the next tile is prefetched. Shifting, weighting and widening
+float32 happen in the packing, so X is read once and never copied.
+"""
+
+import numpy as np
+
+from marginfit.core.design import Block
+from marginfit.core.double_double import two_sum
+from marginfit.core.jit import jit
+from marginfit.core.simd import LANES, fma, load, load64, mul_add, prefetch, splat, store
+from marginfit.core.types import Array
+
+# Three panels fit in L1, and panels do not start in the same cache set.
+_TILE_ROWS = 168
+# Multiply-adds between returns to Python, where Ctrl-C lands.
+_WORK_PER_CALL = 2**31
+# Above this share of stored values, a sparse block is faster made dense piece by piece.
+_DENSE_ENOUGH = 0.2
+_DENSE_PIECE_VALUES = 2**17
+
+
+def aligned_zeros(*shape: int) -> Array:
+    """Float64 zeros that start on a cache line, so that no vector straddles two."""
+    size = 1
+    for length in shape:
+        size *= length
+    spare = np.zeros(size + 8)
+    first = -spare.__array_interface__["data"][0] % 64 // 8
+    return spare[first : first + size].reshape(shape)
+
+
+@jit
+def _pack(X: Array, y: Array, root: Array, origin: Array, top: int, rows: int, tile: Array) -> None:
+    """Write rows of root * ([X y] - origin, 1), from `top`, as tile[panel, row, lane]."""
+    n_columns, n_values = X.shape[1], len(origin)
+    whole_panels = n_columns // LANES if X.strides[1] == X.itemsize else 0
+    for row in range(rows):
+        scale = splat(root[top + row])
+        for panel in range(whole_panels):
+            values = load64(X, (top + row, panel * LANES)) - load(origin, panel * LANES)
+            store(tile, (panel, row, 0), values * scale)
+    first = np.uint64(top)  # Unsigned indices spare the test for wrapping.
+    for column in range(whole_panels * LANES, n_values + 1):
+        out = tile[column // LANES, :, column % LANES]
+        if column < n_columns:
+            values_x, shift = X[first:, column], origin[column]
+            for row in range(rows):
+                out[row] = (values_x[row] - shift) * root[first + np.uint64(row)]
+        elif column < n_values:
+            values_y, shift = y[first:, column - n_columns], origin[column]
+            for row in range(rows):
+                out[row] = (values_y[row] - shift) * root[first + np.uint64(row)]
+        else:
+            for row in range(rows):
+                out[row] = root[first + np.uint64(row)]
+
+
+@jit
+def _multiply(tile: Array, rows: int, column: int, panel: int, count: int, sums: Array) -> None:
+    """Add the products of four columns with `count` (up to three) panels to the high sums."""
+    home, lane = column // LANES, column % LANES
+    a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = c0 = c1 = c2 = c3 = splat(0.0)
+    if count == 3:
+        for row in range(rows):
+            a, b = load(tile, (panel, row, 0)), load(tile, (panel + 1, row, 0))
+            c = load(tile, (panel + 2, row, 0))
+            x = splat(tile[home, row, lane])
+            a0, b0, c0 = mul_add(x, a, a0), mul_add(x, b, b0), mul_add(x, c, c0)
+            x = splat(tile[home, row, lane + 1])
+            a1, b1, c1 = mul_add(x, a, a1), mul_add(x, b, b1), mul_add(x, c, c1)
+            x = splat(tile[home, row, lane + 2])
+            a2, b2, c2 = mul_add(x, a, a2), mul_add(x, b, b2), mul_add(x, c, c2)
+            x = splat(tile[home, row, lane + 3])
+            a3, b3, c3 = mul_add(x, a, a3), mul_add(x, b, b3), mul_add(x, c, c3)
+    else:
+        for row in range(rows):
+            a, b = load(tile, (panel, row, 0)), load(tile, (panel + count - 1, row, 0))
+            x = splat(tile[home, row, lane])
+            a0, b0 = mul_add(x, a, a0), mul_add(x, b, b0)
+            x = splat(tile[home, row, lane + 1])
+            a1, b1 = mul_add(x, a, a1), mul_add(x, b, b1)
+            x = splat(tile[home, row, lane + 2])
+            a2, b2 = mul_add(x, a, a2), mul_add(x, b, b2)
+            x = splat(tile[home, row, lane + 3])
+            a3, b3 = mul_add(x, a, a3), mul_add(x, b, b3)
+    results = (a0, a1, a2, a3, b0, b1, b2, b3, c0, c1, c2, c3)
+    for k in range(4 * count):
+        place = (0, column + k % 4, (panel + k // 4) * LANES)
+        store(sums, place, load(sums, place) + results[k])
+
+
+@jit
+def _multiply_precisely(
+    tile: Array, rows: int, column: int, panel: int, norms: Array, sums: Array
+) -> None:
+    """Add the products of four columns with a panel to the sums, losing about 2^-98 of them.
+
+    Each running sum starts at three times the product of its columns' norms. It then stays
+    within a factor of two, so each step of it is exact, and one more fused operation gives what
+    the step lost: four operations for a product, where the textbook method takes ten.
+    """
+    home, lane = column // LANES, column % LANES
+    bound = load(norms, panel * LANES) * splat(3.0)
+    starts = (
+        bound * splat(norms[column]),
+        bound * splat(norms[column + 1]),
+        bound * splat(norms[column + 2]),
+        bound * splat(norms[column + 3]),
+    )
+    s0, s1, s2, s3 = starts
+    e0 = e1 = e2 = e3 = splat(0.0)
+    for row in range(rows):
+        a = load(tile, (panel, row, 0))
+        x0, x1 = splat(tile[home, row, lane]), splat(tile[home, row, lane + 1])
+        x2, x3 = splat(tile[home, row, lane + 2]), splat(tile[home, row, lane + 3])
+        t0, t1, t2, t3 = fma(x0, a, s0), fma(x1, a, s1), fma(x2, a, s2), fma(x3, a, s3)
+        e0, e1 = e0 + fma(x0, a, s0 - t0), e1 + fma(x1, a, s1 - t1)
+        e2, e3 = e2 + fma(x2, a, s2 - t2), e3 + fma(x3, a, s3 - t3)
+        s0, s1, s2, s3 = t0, t1, t2, t3
+    ends, errors = (s0, s1, s2, s3), (e0, e1, e2, e3)
+    for k in range(4):
+        high_at, low_at = (0, column + k, panel * LANES), (1, column + k, panel * LANES)
+        high, lost = two_sum(load(sums, high_at), ends[k] - starts[k])
+        high, low = two_sum(high, load(sums, low_at) + (lost + errors[k]))
+        store(sums, high_at, high)
+        store(sums, low_at, low)
+
+
+@jit
+def _add_tile_precisely(tile: Array, rows: int, norms: Array, sums: Array) -> None:
+    for panel in range(len(tile)):
+        squares = splat(0.0)
+        for row in range(rows):
+            values = load(tile, (panel, row, 0))
+            squares = mul_add(values, values, squares)
+        store(norms, panel * LANES, squares)
+    for column in range(len(norms)):
+        norms[column] = np.sqrt(norms[column])
+    for panel in range(len(tile)):
+        for column in range(0, (panel + 1) * LANES, 4):
+            _multiply_precisely(tile, rows, column, panel, norms, sums)
+
+
+@jit
+def _add_tile(tile: Array, rows: int, sums: Array, ahead: Array, top: int) -> None:
+    """Add a tile's Gram matrix, and meanwhile prefetch the tile of `ahead` that starts at `top`."""
+    by_rows = ahead.strides[1] == ahead.itemsize
+    runs, length = (_TILE_ROWS, ahead.shape[1]) if by_rows else (ahead.shape[1], _TILE_ROWS)
+    line = 64 // ahead.itemsize
+    quota = runs * (length // line + 1) * 24 // (len(tile) * (len(tile) + 3) * LANES) + 1
+    run = position = 0
+    for stop in range(len(tile), 0, -3):
+        for column in range(0, stop * LANES, 4):
+            for _ in range(quota if run < runs else 0):
+                prefetch(ahead, (top + run, position) if by_rows else (top + position, run))
+                position += line
+                if position >= length:
+                    run, position = run + 1, 0
+            panel = max(stop - 3, column // LANES)
+            _multiply(tile, rows, column, panel, stop - panel, sums)
+
+
+@jit
+def _add_dense(
+    X: Array, y: Array, root: Array, origin: Array, tile: Array, sums: Array, precise: bool
+) -> None:
+    norms = np.empty(sums.shape[1])
+    for top in range(0, len(X), _TILE_ROWS):
+        rows = min(_TILE_ROWS, len(X) - top)
+        _pack(X, y, root, origin, top, rows, tile)
+        if precise:
+            _add_tile_precisely(tile, rows, norms, sums)
+        else:
+            _add_tile(tile, rows, sums, X, top + rows)
+
+
+@jit
+def _add_sparse(
+    values: Array,
+    columns: Array,
+    pointers: Array,
+    y: Array,
+    root: Array,
+    origin: Array,
+    sums: Array,
+) -> None:
+    n_columns = len(origin) - y.shape[1]
+    row_values, row_columns = np.empty(len(origin) + 1), np.empty(len(origin) + 1, np.uint64)
+    for row in range(len(y)):
+        first = pointers[row]
+        stored = pointers[row + 1] - first
+        count = stored + y.shape[1] + 1
+        for k in range(count - 1):
+            column = columns[first + k] if k < stored else n_columns + k - stored
+            value = values[first + k] if k < stored else y[row, k - stored]
+            row_values[k], row_columns[k] = (value - origin[column]) * root[row], column
+        row_values[count - 1], row_columns[count - 1] = root[row], len(origin)
+        for k in range(count):
+            a, pairs = row_values[k], sums[row_columns[k]]
+            for other in range(np.uint64(k), np.uint64(count)):
+                b, j = row_values[other], row_columns[other]
+                high, lost = two_sum(pairs[j, 0], a * b)
+                pairs[j, 0] = high
+                pairs[j, 1] += lost + fma(a, b, -(a * b))
+
+
+@jit
+def _symmetric(high: Array, low: Array, size: int) -> Array:
+    """The whole normalised matrix, from the upper triangles of its parts."""
+    whole = np.empty((2, size, size))
+    for top in range(0, size, 16):  # Strips keep the transposed writes in cache.
+        for j in range(top, size):
+            for i in range(top, min(top + 16, j + 1)):
+                a, b = two_sum(high[i, j], low[i, j])
+                whole[0, i, j] = whole[0, j, i] = a
+                whole[1, i, j] = whole[1, j, i] = b
+    return whole
+
+
+def works_sparsely(X: Array) -> bool:
+    """Whether `shifted_gram` visits only stored values, in which case it is always precise."""
+    return not isinstance(X, np.ndarray) and X.nnz < _DENSE_ENOUGH * X.shape[0] * X.shape[1]
+
+
+def _root_weights(block: Block) -> Array:
+    return np.ones(len(block.y)) if block.weight is None else np.sqrt(block.weight)
+
+
+def shifted_gram(block: Block, origin: Array, precise: bool = False) -> Array:
+    """The weighted Gram matrix of [X - origin, y - origin, 1], as double-double values.
+
+    Unless `precise`, it is only as accurate as float64 sums are. Where the block
+    `works_sparsely`, the origin must be zero in each column that some row does not store.
+    """
+    size = len(origin) + 1
+    if works_sparsely(block.X):
+        pairs = np.zeros((size, size, 2))
+        row_work = 32 * (block.X.nnz // len(block.y) + 2) ** 2
+        for piece in block.pieces(_WORK_PER_CALL // row_work):
+            X = piece.X
+            _add_sparse(X.data, X.indices, X.indptr, piece.y, _root_weights(piece), origin, pairs)
+        return _symmetric(pairs[:, :, 0], pairs[:, :, 1], size)
+
+    panels = -(-size // LANES)
+    tile = aligned_zeros(panels, _TILE_ROWS, LANES)
+    sums = aligned_zeros(2, panels * LANES, panels * LANES)
+    is_dense = isinstance(block.X, np.ndarray)
+    most_rows = _WORK_PER_CALL // size**2 if is_dense else _DENSE_PIECE_VALUES // size
+    for piece in block.pieces(max(_TILE_ROWS, most_rows)):
+        X = piece.X if is_dense else piece.X.toarray()
+        _add_dense(X, piece.y, _root_weights(piece), origin, tile, sums, precise)
+    return _symmetric(sums[0], sums[1], size)

@@ -1,0 +1,217 @@
+"""A mergeable summary of [X y]: all that least squares, tall lasso and correlation need."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+from scipy.linalg import lapack
+
+from marginfit.core import double_double as dd
+from marginfit.core.design import Block, Design
+from marginfit.core.errors import InputError
+from marginfit.core.gram import shifted_gram, works_sparsely
+from marginfit.core.memory import require_memory
+from marginfit.core.threads import thread_count
+from marginfit.core.types import Array
+
+# "adaptive" makes a block precise only if it is ill-conditioned by itself. That is enough: each
+# block's error is then small beside its own Gram matrix in every direction, so the sum's is too.
+Precision = Literal["working", "adaptive", "double-double"]
+
+# Normal equations in float64 keep ten digits up to this condition number of the Gram matrix.
+SAFE_CONDITION = 1e6
+_SAMPLE_ROWS = 32
+# Below this many multiply-adds, the precise sums cost less than deciding whether to use them.
+_ALWAYS_PRECISE = 2**19
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """Weighted sums of products of [X y], about an origin near the data.
+
+    The sums are double-double values, so merging and centring lose nothing. Arrays over
+    variables have the `n_columns` of X first, then the targets.
+    """
+
+    n_columns: int
+    rows: int  # Those of positive weight.
+    origin: Array
+    sums: Array  # The Gram matrix of [X - origin, y - origin, 1].
+    precise: bool  # Whether the sums resolve every direction that the data does.
+    rounding: float  # The machine epsilon of the coarsest input.
+    log_weight: float  # The sum of the logarithms of positive weights, for likelihoods.
+
+    @property
+    def n_targets(self) -> int:
+        return len(self.origin) - self.n_columns
+
+    @property
+    def weight(self) -> float:
+        """The sum of the weights."""
+        return float(self.sums[0, -1, -1])
+
+    @property
+    def mean(self) -> Array:
+        """The weighted means."""
+        return self.origin + self.sums[0, -1, :-1] / self.weight
+
+    def _mean_offset(self) -> Array:
+        per_weight = dd.reciprocal((self.sums[0, -1, -1], self.sums[1, -1, -1]))
+        return dd.add_multiple(np.zeros((2, len(self.origin))), per_weight, self.sums[:, -1, :-1])
+
+    def precise_mean(self) -> Array:
+        """The weighted means, as double-double values."""
+        return dd.add_multiple(self._mean_offset(), (1.0, 0.0), dd.widen(self.origin))
+
+    def _sums_about(self, origin: Array) -> Array:
+        step = np.zeros((2, 1, len(origin) + 1))
+        step[:, 0, :-1] = dd.difference(self.origin, origin)
+        sums = dd.add_product(self.sums.copy(), step.transpose(0, 2, 1), self.sums[:, -1:])
+        return dd.add_product(sums, sums[:, :, -1:].copy(), step)
+
+    def precise_second_moments(self, centred: bool = True) -> Array:
+        """`second_moments`, as double-double values."""
+        if not centred:
+            return self._sums_about(np.zeros_like(self.origin))[:, :-1, :-1].copy()
+        offset = -self._mean_offset()[:, :, None]
+        return dd.add_product(self.sums[:, :-1, :-1].copy(), offset, self.sums[:, -1:, :-1])
+
+    def second_moments(self, centred: bool = True) -> Array:
+        """Σ s z zᵀ, not divided by the weight, with z = [x y] less its mean if `centred`."""
+        return self.precise_second_moments(centred)[0]
+
+    def residual_sums(self, coef: Array, intercept: Array | float, target: int = 0) -> Array:
+        """Σ s (y - X w - b)² for each row w of `coef` and its intercept b."""
+        directions = np.zeros((len(coef), len(self.origin)))
+        directions[:, : self.n_columns] = -coef
+        directions[:, self.n_columns + target] = 1.0
+        second = self.precise_second_moments()
+        scatter = np.einsum("ij,ij->i", directions @ second[0], directions)
+        magnitude = (np.abs(directions) @ np.sqrt(np.abs(second[0].diagonal()))) ** 2
+        for row in np.flatnonzero(scatter * SAFE_CONDITION < magnitude):
+            direction = dd.widen(directions[row : row + 1])
+            scatter[row] = dd.product(dd.product(direction, second), direction.mT)[0, 0, 0]
+        bias = dd.product(self.precise_mean()[:, None], dd.widen(directions.T))[:, 0]
+        return np.maximum(scatter, 0.0) + self.weight * (bias[0] - intercept + bias[1]) ** 2
+
+    def __add__(self, other: "Moments") -> "Moments":
+        if not (self.rows and other.rows):
+            # Rows without weight add nothing, but their NaN must still be noticed.
+            kept, empty = (self, other) if self.rows else (other, self)
+            return replace(kept, sums=kept.sums + empty.sums)
+        heavy, light = (self, other) if self.weight >= other.weight else (other, self)
+        return Moments(
+            self.n_columns,
+            self.rows + other.rows,
+            heavy.origin,
+            dd.add_multiple(light._sums_about(heavy.origin), (1.0, 0.0), heavy.sums),
+            self.precise and other.precise,
+            max(self.rounding, other.rounding),
+            self.log_weight + other.log_weight,
+        )
+
+
+def safe_cholesky(gram: Array, limit: float = SAFE_CONDITION) -> tuple[Array, Array] | None:
+    """The upper factor of the equilibrated matrix and the scales, if its condition is in limit."""
+    diagonal = gram.diagonal()
+    if not diagonal.min() > 0:
+        return None
+    scale = np.sqrt(diagonal)
+    unit = gram / scale
+    unit /= scale[:, None]
+    norm = lapack.dlange("1", unit.T)
+    factor, failed = lapack.dpotrf(unit.T, overwrite_a=True)
+    if failed or not lapack.dpocon(factor, norm)[0] * limit >= 1:
+        return None
+    return factor, scale
+
+
+def _sampled_origin(block: Block, precise: bool) -> Array:
+    """A point near the mean. A constant column gets its value exactly, and so sums of zero."""
+    n_rows = len(block.y)
+    rows: slice | Array = slice(None, None, max(1, n_rows // _SAMPLE_ROWS))
+    if block.weight is not None and block.weight.any():
+        reach = np.cumsum(block.weight)
+        rows = np.searchsorted(reach, reach[-1] * (np.arange(_SAMPLE_ROWS) + 0.5) / _SAMPLE_ROWS)
+    X = block.X[rows]
+    sample = np.concatenate((X if isinstance(X, np.ndarray) else X.toarray(), block.y[rows]), 1)
+    first = sample[0].copy()
+    sample -= first
+    origin = first + np.add.reduce(sample) / len(sample)
+    if precise:
+        # Subtraction is exact within a factor of two, and further off a shift gains little.
+        origin[4 * np.maximum.reduce(np.abs(sample)) > np.abs(origin)] = 0.0
+    if works_sparsely(block.X):
+        n_columns = block.X.shape[1]
+        origin[:n_columns][np.bincount(block.X.indices, minlength=n_columns) < n_rows] = 0.0
+    return origin
+
+
+def _is_well_conditioned(sums: Array) -> bool:
+    varying = np.flatnonzero(sums[0].diagonal())
+    return len(varying) == 0 or safe_cholesky(sums[0][np.ix_(varying, varying)]) is not None
+
+
+def block_moments(block: Block, precision: Precision = "working") -> Moments:
+    """The moments of one block; non-finite input gives non-finite sums."""
+    n_rows, n_columns = block.X.shape
+    size = n_columns + block.y.shape[1]
+    precise = (
+        precision == "double-double"
+        or (precision == "adaptive" and n_rows <= size)
+        or n_rows * size**2 < _ALWAYS_PRECISE
+        or works_sparsely(block.X)
+    )
+    with np.errstate(all="ignore"):
+        origin = _sampled_origin(block, precise)
+        sums = shifted_gram(block, origin, precise)
+        if not precise:
+            weight, totals = sums[0, -1, -1], sums[0, -1, :-1]
+            if (totals**2 > 0.9 * weight * sums[0].diagonal()[:-1]).any():  # The sample misled.
+                origin = origin + totals / weight
+                sums = shifted_gram(block, origin)
+            if precision == "adaptive" and not _is_well_conditioned(sums):
+                return block_moments(block, "double-double")
+    positive = None if block.weight is None else block.weight[block.weight > 0]
+    return Moments(
+        n_columns,
+        n_rows if positive is None else len(positive),
+        origin,
+        sums,
+        precise or precision == "adaptive",
+        2.0**-23 if block.X.dtype == np.float32 else 2.0**-52,
+        0.0 if positive is None else float(np.log(positive).sum()),
+    )
+
+
+def require_room_for_moments(design: Design, copies: int = 1) -> None:
+    """Refuse a design so wide that `copies` summaries of it cannot be made."""
+    size = 16 * (design.n_columns + design.n_targets + 1) ** 2
+    if size > 2**20:
+        require_memory(
+            size * (3 + copies) * thread_count(),
+            f"The matrix of products of {design.n_columns:,} columns",
+            "Use fewer columns.",
+        )
+
+
+def require_finite_moments(moments: Moments, design: Design) -> Moments:
+    """Return the moments, or raise an error that names what made them useless."""
+    squares = moments.sums[0].diagonal()
+    if not np.isfinite(squares).all():
+        design.require_finite()
+        column = int(np.argmin(np.isfinite(squares)))
+        place = f"Column {design.column_name(column)!r}" if column < design.n_columns else "y"
+        raise InputError(f"{place} is so large that its squares overflow. Use larger units.")
+    if not moments.rows:
+        raise InputError("There are no rows with positive weight.")
+    return moments
+
+
+def moments_of(design: Design, precision: Precision = "working") -> Moments:
+    """The moments of a design, in one pass."""
+    require_room_for_moments(design)
+    moments = design.reduce(block_moments, precision)
+    if moments is None:
+        raise InputError("There are no rows.")
+    return require_finite_moments(moments, design)
