@@ -1,0 +1,30 @@
+"""The fixed list of classes that a model file may hold.
+
+A file names a class without its module, so classes can move and old files still load.
+"""
+
+from importlib import import_module
+
+_CLASSES = {
+    "marginfit.core.certificate": ["Certificate"],
+    # A splitter given as `cv` is a few settings.
+    "sklearn.model_selection": [
+        "GroupKFold",
+        "GroupShuffleSplit",
+        "KFold",
+        "LeaveOneGroupOut",
+        "LeaveOneOut",
+        "PredefinedSplit",
+        "ShuffleSplit",
+        "StratifiedGroupKFold",
+        "StratifiedKFold",
+        "StratifiedShuffleSplit",
+        "TimeSeriesSplit",
+    ],
+}
+MODULE_OF = {name: module for module, names in _CLASSES.items() for name in names}
+
+
+def listed_class(name: str) -> type | None:
+    """The class of that name, if it is on the list."""
+    return getattr(import_module(MODULE_OF[name]), name) if name in MODULE_OF else None
