@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 
 import pyarrow as pa
 
+from marginfit.core.errors import InputError
 from marginfit.core.types import Matrix
 
 ColumnType: TypeAlias = Literal["number", "text", "date"]
@@ -40,6 +41,8 @@ class ReadOptions:
         Columns that the caller will not use: they are left out, and their cells are not judged.
     columns : tuple of str, optional
         If given, the only columns to read. Absent names are ignored.
+    sparse : bool, optional
+        Whether LIBSVM features come as a sparse matrix; by default, if they are wide and sparse.
 
     Names in `types`, `drop` and `columns` match in any letter case, unless one matches exactly.
     """
@@ -55,6 +58,17 @@ class ReadOptions:
     types: Mapping[str, ColumnType] = field(default_factory=dict)
     drop: tuple[str, ...] = ()
     columns: tuple[str, ...] | None = None
+    sparse: bool | None = None
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"--decimal takes . or , but not {self.decimal!r}.")
+        if self.date_order not in (None, "dmy", "mdy"):
+            raise InputError(f"--date-order takes dmy or mdy, not {self.date_order!r}.")
+        if self.header is not None and self.header < 0:
+            raise InputError("--header takes the line of the column names, or 0 if there is none.")
+        marks = [self.na] if isinstance(self.na, str | int | float) else self.na
+        object.__setattr__(self, "na", tuple(str(mark).strip() for mark in marks))
 
 
 @dataclass(frozen=True)
@@ -64,7 +78,8 @@ class ReadResult:
     Attributes
     ----------
     table : pyarrow.Table
-        Columns of float64, float32, int64, bool, string or timestamp; missing cells are null.
+        Columns of float64, float32, int64, bool, string or timestamp; missing cells are null
+        or NaN. Numbers from text are always float64.
     names : tuple of str
         Every column of the file, including those that were left out.
     notes : tuple of str
@@ -74,7 +89,8 @@ class ReadResult:
     default_target : str, optional
         The target of a sample or of LIBSVM text.
     sparse_features : CSR matrix, optional
-        The features of wide, sparse LIBSVM text. `table` then holds only the label.
+        The features of wide, sparse LIBSVM text, with index j in column j. `table` then holds
+        only the label.
     """
 
     table: pa.Table

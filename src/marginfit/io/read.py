@@ -1,24 +1,125 @@
-"""From a file's name to a typed table."""
+"""From what a user names (a file, a folder, a glob, a pipe or a sample) to typed rows."""
 
+import glob
 import os
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeAlias
 
-import pyarrow.csv
-import pyarrow.parquet
-
+from marginfit.core.errors import InputError
 from marginfit.io import samples
+from marginfit.io.columns import ColumnFormat
+from marginfit.io.libsvm import is_libsvm, read_libsvm
+from marginfit.io.names import find_names
 from marginfit.io.options import ReadOptions, ReadResult
+from marginfit.io.parquet import ParquetFile
+from marginfit.io.pieces import TableFile, convert_columns
+from marginfit.io.source import BATCH_BYTES, TableSource, select_columns
+from marginfit.io.streams import Stream
+from marginfit.io.text import TextFile
+from marginfit.io.workbook import Sheet
 
-__all__ = ["ReadOptions", "ReadResult", "read_table"]
+__all__ = ["Paths", "ReadOptions", "ReadResult", "find_files", "open_table", "read_table"]
+
+Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+STANDARD_INPUT = "-"
+_TABLE_NAME = re.compile(r"(?i).*\.(csv|tsv|parquet|pq)(\.(gz|bz2|zst))?")
+_WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
-def read_table(source: str | os.PathLike[str], options: ReadOptions | None = None) -> ReadResult:
-    """Read a file or a `sample:` data set."""
-    name, target = os.fspath(source), None
-    if name.startswith(samples.PREFIX):
-        table, target = samples.read_sample(name)
-    elif name.endswith(".parquet"):
-        table = pyarrow.parquet.read_table(name)
-    else:
-        convert = pyarrow.csv.ConvertOptions(strings_can_be_null=True)
-        table = pyarrow.csv.read_csv(name, convert_options=convert)
-    return ReadResult(table, tuple(table.column_names), default_target=target)
+def read_table(source: Paths, options: ReadOptions | None = None) -> ReadResult:
+    """Read a whole table into memory.
+
+    `source` is a file, a folder, a glob or a list of these, "-" for standard input, or a data set
+    such as "sample:diabetes".
+    """
+    opened = open_table(source, options)
+    if isinstance(opened, ReadResult):
+        return opened
+    return ReadResult(opened.read(), opened.names, opened.notes, opened.skipped_rows)
+
+
+def open_table(
+    source: Paths, options: ReadOptions | None = None, batch_bytes: int = BATCH_BYTES
+) -> TableSource | ReadResult:
+    """Open a table for reading in batches. Samples and LIBSVM text come back already read."""
+    options = options or ReadOptions()
+    if isinstance(source, str) and source.startswith(samples.PREFIX):
+        table, target = samples.read_sample(source)
+        return _apply(options, ReadResult(table, tuple(table.column_names), default_target=target))
+    paths = find_files(source)
+    root = os.path.commonpath([os.path.abspath(path) for path in paths]) if paths[1:] else None
+    files: list[TableFile] = []
+    for path in paths:
+        stream = _stream(path)
+        magic = stream.start(4)
+        if magic == b"PAR1":
+            files.append(ParquetFile(stream, root))
+        elif magic in _WORKBOOK_STARTS:
+            files.append(Sheet(stream, options))
+        else:
+            stream.settle_encoding(options.encoding)
+            if not (options.delimiter is None and is_libsvm(stream.start())):
+                files.append(TextFile(stream, options))
+            elif len(paths) == 1:
+                return _apply(options, read_libsvm(stream, options))
+            else:
+                raise InputError(f"{path} is LIBSVM text, which is read one file at a time.")
+    return TableSource(files, options, batch_bytes)
+
+
+def find_files(source: Paths) -> list[str]:
+    """The files that `source` names. Folders and globs come in natural order: 2 before 10."""
+    if not isinstance(source, str | os.PathLike):
+        if files := [file for entry in source for file in find_files(entry)]:
+            return files
+        raise InputError("No file was named.")
+    name = os.path.expanduser(source)
+    if name == STANDARD_INPUT or name.startswith(samples.PREFIX):
+        return [name]
+    if os.path.isdir(name):
+        inside = (path.relative_to(name) for path in Path(name).rglob("*") if path.is_file())
+        shown = [path for path in inside if not any(p[0] in "._" for p in path.parts)]
+        if files := [os.path.join(name, p) for p in shown if _TABLE_NAME.fullmatch(p.name)]:
+            return sorted(files, key=_natural_order)
+        raise InputError(f"The folder {name} holds no CSV, TSV or Parquet file.")
+    if os.path.exists(name):
+        return [name]
+    if matches := glob.glob(name, recursive=True):
+        files = [match for match in matches if not os.path.isdir(match)] or find_files(matches)
+        return sorted(set(files), key=_natural_order)
+    if re.search(r"[*?]", name):
+        raise InputError(f"No file matches {name}.")
+    raise InputError(f"There is no file {name}. Check its name and folder.")
+
+
+def _natural_order(path: str) -> Sequence[object]:
+    parts = re.split(r"([0-9]+)", path)
+    return [[int(part) if i % 2 else part for i, part in enumerate(parts)], path]
+
+
+def _stream(path: str) -> Stream:
+    """What can be read only once is kept, since types are settled before rows are read."""
+    if path == STANDARD_INPUT:
+        if sys.stdin.isatty():
+            raise InputError("Nothing is piped to standard input. Name a file instead of -.")
+        return Stream("standard input", sys.stdin.buffer.read())
+    return Stream(path, None if os.path.isfile(path) else Path(path).read_bytes())
+
+
+def _apply(options: ReadOptions, result: ReadResult) -> ReadResult:
+    """Select and convert the columns of a table that came already typed."""
+    table = result.table
+    table = table.select(select_columns(table.column_names, options))
+    forced = find_names(options.types, table.column_names)
+    plan = []
+    for position, field in enumerate(table.schema):
+        own = "text" if field.type == "string" else "number"
+        kind = options.types[forced[field.name]] if field.name in forced else own
+        plan.append((position, ColumnFormat(field.name, kind, options.na)))  # type: ignore[arg-type]
+    converted = convert_columns(table.columns, plan, lambda row: f"Row {row + 1}")
+    return replace(result, table=converted if plan else table)
