@@ -9,6 +9,7 @@ __version__ = "0.1.0"
 _EXPORTS = {
     "core.certificate": ["Certificate"],
     "core.errors": ["DependentColumnsWarning", "InputError", "NotSeparableError"],
+    "stats.correlation": ["pearson", "spearman"],
     "workflow.model_file": ["load", "save"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
