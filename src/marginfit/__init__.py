@@ -10,6 +10,7 @@ _EXPORTS = {
     "core.certificate": ["Certificate"],
     "core.errors": ["DependentColumnsWarning", "InputError", "NotSeparableError"],
     "stats.correlation": ["pearson", "spearman"],
+    "stats.correlation_result": ["Correlation"],
     "workflow.model_file": ["load", "save"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
