@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -285,7 +286,7 @@ class _Shape:
         """Whether this is R's `write.table`, which gives the row labels no name."""
         labels = [cells[0] for cells in self.sample]
         if all(label.isdecimal() for label in labels):
-            return all(int(b) == int(a) + 1 for a, b in zip(labels, labels[1:], strict=False))
+            return all(int(b) == int(a) + 1 for a, b in pairwise(labels))
         return len(set(labels)) == len(labels) and 0 not in self.valued
 
     def subheadings(self, below: list[Row]) -> list[int]:

@@ -23,12 +23,14 @@ _SPARSE_SHARE = 0.25
 
 def is_libsvm(start: bytes) -> bool:
     """Whether a file that starts so is LIBSVM text."""
-    lines = [line.partition(b"#")[0] for line in start.splitlines()[:50]]
-    lines = [line for line in lines if line.strip()]
-    # The last line may be cut short.
-    lines = lines[:-1] or [line.rpartition(b" ")[0] or line for line in lines]
-    fitting = [line for line in lines if _LINE.fullmatch(line)]
-    return lines[:1] == fitting[:1] and sum(b":" in line for line in fitting) > len(lines) // 4
+    # The last line may be cut short, and the first ones may have a label alone.
+    before, colon, _ = start.rpartition(b":")
+    for line in (before + colon + b"0").splitlines():
+        if not _LINE.fullmatch(line):
+            return False
+        if b":" in line.partition(b"#")[0]:
+            return True
+    return False
 
 
 def _parse(stream: Stream) -> tuple[Matrix, np.ndarray]:

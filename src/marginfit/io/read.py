@@ -1,13 +1,9 @@
 """From what a user names (a file, a folder, a glob, a pipe or a sample) to typed rows."""
 
-import glob
 import os
-import re
 import sys
-from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeAlias
 
 from marginfit.core.errors import InputError
 from marginfit.io import samples
@@ -16,6 +12,7 @@ from marginfit.io.libsvm import is_libsvm, read_libsvm
 from marginfit.io.names import find_names
 from marginfit.io.options import ReadOptions, ReadResult
 from marginfit.io.parquet import ParquetFile
+from marginfit.io.paths import SAMPLE_PREFIX, STANDARD_INPUT, Paths, find_files
 from marginfit.io.pieces import TableFile, convert_columns
 from marginfit.io.source import BATCH_BYTES, TableSource, select_columns
 from marginfit.io.streams import Stream
@@ -24,10 +21,6 @@ from marginfit.io.workbook import Sheet
 
 __all__ = ["Paths", "ReadOptions", "ReadResult", "find_files", "open_table", "read_table"]
 
-Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
-
-STANDARD_INPUT = "-"
-_TABLE_NAME = re.compile(r"(?i).*\.(csv|tsv|parquet|pq)(\.(gz|bz2|zst))?")
 _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
@@ -48,7 +41,7 @@ def open_table(
 ) -> TableSource | ReadResult:
     """Open a table for reading in batches. Samples and LIBSVM text come back already read."""
     options = options or ReadOptions()
-    if isinstance(source, str) and source.startswith(samples.PREFIX):
+    if isinstance(source, str) and source.startswith(SAMPLE_PREFIX):
         table, target = samples.read_sample(source)
         return _apply(options, ReadResult(table, tuple(table.column_names), default_target=target))
     paths = find_files(source)
@@ -70,36 +63,6 @@ def open_table(
             else:
                 raise InputError(f"{path} is LIBSVM text, which is read one file at a time.")
     return TableSource(files, options, batch_bytes)
-
-
-def find_files(source: Paths) -> list[str]:
-    """The files that `source` names. Folders and globs come in natural order: 2 before 10."""
-    if not isinstance(source, str | os.PathLike):
-        if files := [file for entry in source for file in find_files(entry)]:
-            return files
-        raise InputError("No file was named.")
-    name = os.path.expanduser(source)
-    if name == STANDARD_INPUT or name.startswith(samples.PREFIX):
-        return [name]
-    if os.path.isdir(name):
-        inside = (path.relative_to(name) for path in Path(name).rglob("*") if path.is_file())
-        shown = [path for path in inside if not any(p[0] in "._" for p in path.parts)]
-        if files := [os.path.join(name, p) for p in shown if _TABLE_NAME.fullmatch(p.name)]:
-            return sorted(files, key=_natural_order)
-        raise InputError(f"The folder {name} holds no CSV, TSV or Parquet file.")
-    if os.path.exists(name):
-        return [name]
-    if matches := glob.glob(name, recursive=True):
-        files = [match for match in matches if not os.path.isdir(match)] or find_files(matches)
-        return sorted(set(files), key=_natural_order)
-    if re.search(r"[*?]", name):
-        raise InputError(f"No file matches {name}.")
-    raise InputError(f"There is no file {name}. Check its name and folder.")
-
-
-def _natural_order(path: str) -> Sequence[object]:
-    parts = re.split(r"([0-9]+)", path)
-    return [[int(part) if i % 2 else part for i, part in enumerate(parts)], path]
 
 
 def _stream(path: str) -> Stream:

@@ -3,8 +3,8 @@
 import pyarrow as pa
 
 from marginfit.core.errors import InputError
+from marginfit.io.paths import SAMPLE_PREFIX
 
-PREFIX = "sample:"
 # The name that each set's target is given.
 TARGETS = {
     "breast_cancer": "diagnosis",
@@ -20,9 +20,9 @@ def read_sample(source: str) -> tuple[pa.Table, str]:
     """A sample in its original units, with classes as text, and the name of its target."""
     from sklearn import datasets
 
-    name = source.removeprefix(PREFIX).lower().replace("-", "_")
+    name = source.removeprefix(SAMPLE_PREFIX).lower().replace("-", "_")
     if name not in TARGETS:
-        choices = ", ".join(PREFIX + known for known in TARGETS)
+        choices = ", ".join(SAMPLE_PREFIX + known for known in TARGETS)
         raise InputError(f"There is no sample named {name!r}. Choose from {choices}.")
     settings = {"scaled": False} if name == "diabetes" else {}
     bunch = getattr(datasets, f"load_{name}")(**settings)

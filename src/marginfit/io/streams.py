@@ -29,7 +29,10 @@ def _detect_encoding(data: bytes, place: str) -> str:
 
 def as_utf8(data: bytes, place: str) -> str:
     """A chunk as text. A long file may show only after its start that it is not in UTF-8."""
-    return data.decode(_detect_encoding(data, place))
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return data.decode(_detect_encoding(data, place))
 
 
 @dataclass

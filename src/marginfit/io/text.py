@@ -28,6 +28,7 @@ BLANKS = " "
 FIRST_CHUNK_BYTES = 2**17
 _FIRST_CHUNK_LINES = 30
 _LONGEST_CELL = 2**17
+_CELL_EDGES = b",;|\t \r\n"
 _DELIMITERS = {"tab": "\t", r"\t": "\t", "space": BLANKS, "comma": ",", "semicolon": ";"}
 
 
@@ -61,7 +62,8 @@ class Chunk:
         data, delimiter = self._separated()
         ending = data[-4096:].decode(errors="replace").rstrip().rpartition("\n")[2]
         first_cell = ending.strip(f'{delimiter} "').partition(delimiter)[0].strip(' "')
-        if (self.last and TOTAL_LABEL.fullmatch(first_cell)) or f'{delimiter} "' in ending:
+        space_before_quote = b'"' in data and f'{delimiter} "'.encode() in data
+        if space_before_quote or (self.last and TOTAL_LABEL.fullmatch(first_cell)):
             return None
         decimal = "," if any(f.plain and f.decimal == "," for _, f in plan) else "."
         native = {i for i, f in plan if f.plain and (f.decimal or decimal) == decimal}
@@ -148,11 +150,13 @@ def _blanks_to_tabs(data: bytes) -> bytes:
 
 
 def _ends_inside_quotes(data: bytes) -> bool:
-    if b'"' not in data or np.count_nonzero(np.frombuffer(data, np.uint8) == ord('"')) % 2 == 0:
+    """Whether the last quote that is not doubled opens a cell. One as in 5" pipe does not."""
+    tail = data[-_LONGEST_CELL:]
+    backwards = tail[::-1] if b'"' in tail else b""
+    last = re.search(rb'(?s)([^"])"(?:"")*+([^"]|$)', backwards)
+    if last is None or last[2] not in _CELL_EDGES:
         return False
-    # An odd count may also come from inches, as in 5" pipe: only a cell's first quote opens it.
-    quoted = re.finditer(rb'(?<![^,;|\s])"(?:[^"]|"")*+("?)', data)
-    return any(not match[1] for match in quoted)
+    return last[1] not in _CELL_EDGES or data.count(b'"') % 2 == 1
 
 
 def _cut(stream: Stream, chunk_bytes: int) -> Iterator[tuple[bytes, int, int, bool]]:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from itertools import chain
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,8 +17,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from marginfit.core.errors import InputError
-
-PathLike: TypeAlias = str | os.PathLike[str]
+from marginfit.io.paths import PathLike, find_files
 
 # A spreadsheet runs a cell that starts like this, unless the whole cell is a number. One whose
 # list separator is a semicolon or a tab also starts a new cell after those, quotes or not.
@@ -29,8 +28,8 @@ _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 def check_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
     """Raise unless `path` can be written, and is none of `inputs`. Call this before long work."""
     target = Path(path)
-    for source in inputs:
-        if target.is_file() and os.path.exists(source) and target.samefile(source):
+    for source in inputs if target.is_file() else ():
+        if any(os.path.exists(file) and target.samefile(file) for file in find_files(source)):
             raise InputError(f"{target} is an input, and would be overwritten. Name another file.")
     if target.is_dir():
         raise InputError(f"{target} is a folder. Name a file to write.")

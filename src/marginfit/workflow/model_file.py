@@ -14,7 +14,8 @@ from sklearn.utils.validation import check_is_fitted
 import marginfit
 from marginfit.core.errors import InputError
 from marginfit.core.types import Array
-from marginfit.io.write import PathLike, atomic_write
+from marginfit.io.paths import PathLike
+from marginfit.io.write import atomic_write
 from marginfit.workflow.model_file_state import decode, encode
 
 FORMAT_VERSION = 1
