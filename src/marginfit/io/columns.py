@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Literal
 
 import pyarrow as pa
@@ -44,7 +44,13 @@ def is_text(kind: pa.DataType) -> bool:
 def trimmed(cells: Any, missing: tuple[str, ...]) -> Any:
     """The cells without their padding, and null where they are one of the `missing` marks."""
     cells = pc.utf8_trim(cells.cast(pa.string()), _PADDING)
-    return pc.if_else(pc.is_in(cells, pa.array(missing)), None, cells)
+    absent = pc.is_in(cells, _as_array(missing))
+    return pc.if_else(absent, None, cells) if absent.true_count else cells
+
+
+@cache
+def _as_array(marks: tuple[str, ...]) -> pa.Array:
+    return pa.array(marks)
 
 
 @dataclass(frozen=True)

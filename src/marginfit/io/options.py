@@ -43,6 +43,11 @@ class ReadOptions:
         If given, the only columns to read. Absent names are ignored.
     sparse : bool, optional
         Whether LIBSVM features come as a sparse matrix; by default, if they are wide and sparse.
+    memory : str or int, optional
+        A budget such as "1GB", beyond which files are worked through in batches. By default it
+        is the free memory.
+    scheduler : str, optional
+        The address of a Dask scheduler whose workers read the files, or "local" to start one.
 
     Names in `types`, `drop` and `columns` match in any letter case, unless one matches exactly.
     """
@@ -59,6 +64,8 @@ class ReadOptions:
     drop: tuple[str, ...] = ()
     columns: tuple[str, ...] | None = None
     sparse: bool | None = None
+    memory: str | int | None = None
+    scheduler: str | None = None
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):

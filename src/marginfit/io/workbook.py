@@ -32,7 +32,8 @@ class Sheet:
         self.label, self.delimiter = stream.label, None
         self.types: Mapping[str, pa.DataType] = {}
         try:
-            book = CalamineWorkbook.from_filelike(io.BytesIO(stream.start(-1)))
+            content = io.BytesIO(stream.start(-1))
+            book = CalamineWorkbook.from_filelike(content, load_merged_cells=False)
             sheet = self._choose(book, options.sheet)
             values = sheet.to_python(skip_empty_area=False)
         except CalamineError as error:
