@@ -10,7 +10,17 @@ import numpy as np
 from marginfit.core.design import Block
 from marginfit.core.double_double import two_sum
 from marginfit.core.jit import jit
-from marginfit.core.simd import LANES, fma, load, load64, mul_add, prefetch, splat, store
+from marginfit.core.simd import (
+    LANES,
+    fma,
+    keep_rolled,
+    load,
+    load64,
+    mul_add,
+    prefetch,
+    splat,
+    store,
+)
 from marginfit.core.types import Array
 
 # Three panels fit in L1, and panels do not start in the same cache set.
@@ -65,6 +75,7 @@ def _multiply(tile: Array, rows: int, column: int, panel: int, count: int, sums:
     a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = c0 = c1 = c2 = c3 = splat(0.0)
     if count == 3:
         for row in range(rows):
+            keep_rolled()
             a, b = load(tile, (panel, row, 0)), load(tile, (panel + 1, row, 0))
             c = load(tile, (panel + 2, row, 0))
             x = splat(tile[home, row, lane])
@@ -77,6 +88,7 @@ def _multiply(tile: Array, rows: int, column: int, panel: int, count: int, sums:
             a3, b3, c3 = mul_add(x, a, a3), mul_add(x, b, b3), mul_add(x, c, c3)
     else:
         for row in range(rows):
+            keep_rolled()
             a, b = load(tile, (panel, row, 0)), load(tile, (panel + count - 1, row, 0))
             x = splat(tile[home, row, lane])
             a0, b0 = mul_add(x, a, a0), mul_add(x, b, b0)
@@ -113,6 +125,7 @@ def _multiply_precisely(
     s0, s1, s2, s3 = starts
     e0 = e1 = e2 = e3 = splat(0.0)
     for row in range(rows):
+        keep_rolled()
         a = load(tile, (panel, row, 0))
         x0, x1 = splat(tile[home, row, lane]), splat(tile[home, row, lane + 1])
         x2, x3 = splat(tile[home, row, lane + 2]), splat(tile[home, row, lane + 3])

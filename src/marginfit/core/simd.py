@@ -143,6 +143,21 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
     return types.void(array, index), generate
 
 
+@intrinsic
+def keep_rolled(typing: Any) -> Any:
+    """Forbid unrolling the enclosing loop, at no cost.
+
+    A kernel is optimised anew inside each caller, and unrolled further each time. One that
+    fills the registers then spills them, and runs at half speed when loaded from the cache.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        nothing = ir.InlineAsm(ir.FunctionType(ir.VoidType(), []), "", "", side_effect=True)
+        builder.call(nothing, [], attrs=("convergent", "nounwind"))
+
+    return types.void(), generate
+
+
 def _ternary(name: str) -> Any:
     @intrinsic
     def function(typing: Any, a: Any, b: Any, c: Any) -> Any:
