@@ -7,6 +7,9 @@ from importlib import import_module
 
 _CLASSES = {
     "marginfit.core.certificate": ["Certificate"],
+    "marginfit.estimators.lasso": ["ElasticNet", "Lasso"],
+    "marginfit.estimators.lasso_cv": ["ElasticNetCV", "LassoCV"],
+    "marginfit.solvers.lasso.path": ["Path"],
     # A splitter given as `cv` is a few settings.
     "sklearn.model_selection": [
         "GroupKFold",
