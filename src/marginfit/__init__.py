@@ -9,6 +9,7 @@ __version__ = "0.1.0"
 _EXPORTS = {
     "core.certificate": ["Certificate"],
     "core.errors": ["DependentColumnsWarning", "InputError", "NotSeparableError"],
+    "estimators.lasso": ["ElasticNet", "Lasso"],
     "stats.correlation": ["pearson", "spearman"],
     "stats.correlation_result": ["Correlation"],
     "workflow.model_file": ["load", "save"],
