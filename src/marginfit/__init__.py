@@ -10,6 +10,7 @@ _EXPORTS = {
     "core.certificate": ["Certificate"],
     "core.errors": ["DependentColumnsWarning", "InputError", "NotSeparableError"],
     "estimators.lasso": ["ElasticNet", "Lasso"],
+    "estimators.lasso_cv": ["ElasticNetCV", "LassoCV"],
     "stats.correlation": ["pearson", "spearman"],
     "stats.correlation_result": ["Correlation"],
     "workflow.model_file": ["load", "save"],
