@@ -11,6 +11,7 @@ _EXPORTS = {
     "core.errors": ["DependentColumnsWarning", "InputError", "NotSeparableError"],
     "estimators.lasso": ["ElasticNet", "Lasso"],
     "estimators.lasso_cv": ["ElasticNetCV", "LassoCV"],
+    "estimators.lasso_paths": ["enet_path", "lasso_path"],
     "stats.correlation": ["pearson", "spearman"],
     "stats.correlation_result": ["Correlation"],
     "workflow.model_file": ["load", "save"],
