@@ -27,7 +27,7 @@ def table(n_rows=700, n_columns=5, seed=0):
 
 
 @both
-@pytest.mark.parametrize("shape", [(12, 3), (700, 5), (30_000, 12)])
+@pytest.mark.parametrize("shape", [(12, 3), (700, 5), (200, 1500), (30_000, 12)])
 def test_values_equal_scipy(correlate, shape):
     X, y = table(*shape)
     matrix, vector = correlate(X), correlate(X, y)
@@ -55,7 +55,7 @@ def test_values_equal_scipy(correlate, shape):
 )
 def test_storage_changes_nothing(correlate, convert):
     X, y = table()
-    X = (X + [0, 0, 0, 1e4, 0]).astype(np.float32).astype(float)
+    X = (X + np.array([0, 0, 0, 1e4, 0])).astype(np.float32).astype(float)
     X.flags.writeable = False
     for target in (None, y):
         want = correlate(X, target).statistic

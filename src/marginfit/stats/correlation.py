@@ -1,7 +1,7 @@
 """Pearson's and Spearman's correlation, between columns or with a target."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import narwhals as nw
 import numpy as np
@@ -12,7 +12,7 @@ from marginfit.core.errors import InputError
 from marginfit.core.inputs import as_matrix, as_targets
 from marginfit.core.memory import require_memory
 from marginfit.core.moments import block_moments, require_room_for_moments
-from marginfit.core.threads import thread_count
+from marginfit.core.threads import map_tasks, split_range, thread_count
 from marginfit.core.types import Array, Matrix
 from marginfit.stats import pairs
 from marginfit.stats.correlation_result import Correlation
@@ -21,6 +21,7 @@ from marginfit.stats.significance import EXACT_ROWS, exact_pvalues, tie_patterns
 
 # Squares of smaller or larger values lose digits or overflow.
 _SAFE_SIZES = 1e-120, 1e120
+_STRIP_VALUES = 2**17
 
 
 class _Pass(NamedTuple):
@@ -151,6 +152,8 @@ def _correlate(design: Design, omit: bool) -> tuple[Array, Array]:
 
 def _one_pass(design: Design, pairwise: bool = False) -> _Pass:
     """The coefficients. Against a target, or if `pairwise`, missing values are left out."""
+    if not pairwise and _is_short(design) and (direct := _short_table(design)) is not None:
+        return _Pass(direct, np.broadcast_to(design.n_rows, direct.shape), True, False)
     if design.n_targets or pairwise:
         size = 8 * pairs.N_FIELDS * design.n_columns ** (1 if design.n_targets else 2)
         require_memory(3 * size * thread_count(), "Correlating pair by pair", "Use fewer columns.")
@@ -178,6 +181,47 @@ def _one_pass(design: Design, pairwise: bool = False) -> _Pass:
         np.fill_diagonal(statistic, np.round(statistic.diagonal()))
     doubtful = (squares < _SAFE_SIZES[0] ** 2) & (np.abs(centres) < _SAFE_SIZES[0] * 1e20)
     return _Pass(statistic, n_rows, complete and np.isfinite(squares).all(), doubtful.any())
+
+
+def _is_short(design: Design) -> TypeGuard[ArrayDesign]:
+    """Whether a summary of the rows would cost more than it saves."""
+    is_plain = isinstance(design, ArrayDesign) and not design.is_sparse and design.weight is None
+    return is_plain and design.n_rows <= max(2 * design.n_columns, 2**15 // design.n_columns)
+
+
+def _short_table(design: ArrayDesign) -> Array | None:
+    """The coefficients from centred copies of the columns, or None if any value needs care."""
+    if design.n_targets:
+        target, target_norm = _centred(design.y)
+
+        def against_target(columns: slice) -> Array:
+            strip, norms = _centred(design.X[:, columns])
+            needs_care = np.isinf(norms) | np.isinf(target_norm)
+            return np.where(needs_care, np.inf, target[:, 0] @ strip / norms / target_norm)
+
+        strips = split_range(design.n_columns, design.X.size // _STRIP_VALUES)
+        statistic = np.concatenate(map_tasks(np.errstate(all="ignore")(against_target), strips))
+        return None if np.isinf(statistic).any() else statistic.clip(-1, 1)
+    job = f"The correlations of {design.n_columns:,} columns"
+    require_memory(8 * (design.n_columns**2 + design.X.size), job, "Use fewer columns.")
+    unit, norms = _centred(design.X)
+    if np.isinf(norms).any():
+        return None
+    unit /= norms
+    statistic = unit.T @ unit
+    statistic.flat[:: design.n_columns + 1] = norms / norms
+    return statistic.clip(-1, 1, out=statistic)
+
+
+@np.errstate(all="ignore")
+def _centred(X: Array) -> tuple[Array, Array]:
+    """The centred columns and their norms: NaN if constant, and infinity if not to be trusted."""
+    centred = np.subtract(X, X[0], dtype=np.float64)
+    centred -= np.full(len(X), 1 / len(X)) @ centred
+    norms = np.sqrt(np.einsum("ij,ij->j", centred, centred))
+    if (odd := ~(norms > _SAFE_SIZES[0])).any():
+        norms[odd] = np.where(centred[:, odd].any(axis=0), np.inf, np.nan)
+    return centred, norms
 
 
 def _mirror(matrix: Array) -> None:
