@@ -91,6 +91,8 @@ class Design(ABC):
     n_columns: int
     n_targets: int
     column_names: Sequence[str] | None = None
+    # If y holds codes of known classes: the weight of each class, in the order of the codes.
+    class_totals: dict[Any, float] | None = None
 
     @abstractmethod
     def reduce(self, function: Callable[..., Result], *args: Any) -> Result:
@@ -170,6 +172,11 @@ class ArrayDesign(Design):
         """A copy of the given rows."""
         weight = None if self.weight is None else self.weight[rows]
         return ArrayDesign(self.by_rows[rows], self.y[rows], weight, self.column_names)
+
+    def with_targets(self, targets: Array) -> "ArrayDesign":
+        """The same rows with only the given targets."""
+        y = np.ascontiguousarray(self.y[:, targets])
+        return ArrayDesign(self.X, y, self.weight, self.column_names)
 
     def reduce(self, function: Callable[..., Result], *args: Any) -> Result:
         whole = Block(self.by_rows, self.y, self.weight, 0)

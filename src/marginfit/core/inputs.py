@@ -1,5 +1,6 @@
 """From what users pass to checked arrays and designs."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,23 @@ def _is_plain(values: Any, ndim: int) -> bool:
     return type(values) is np.ndarray and values.ndim == ndim and values.size > 0
 
 
+def is_dask(values: Any) -> bool:
+    """Whether this is a Dask collection, which scikit-learn's checks would load whole."""
+    return hasattr(type(values), "__dask_graph__")
+
+
+def require_in_memory(rows: Any, what: str, remedy: str = "") -> None:
+    """Refuse, before anything is read, rows that can only be passed over."""
+    if is_dask(rows) or (isinstance(rows, Design) and not isinstance(rows, ArrayDesign)):
+        remedy = remedy or "Load them, or a sample of them, first."
+        raise InputError(f"{what} needs the rows in memory, not in a stream or in Dask. {remedy}")
+
+
 def as_matrix(X: Any, estimator: Any = None) -> Matrix:
     """X as a dense array or a canonical CSR or CSC matrix, of float64 or float32."""
     if _is_plain(X, 2) and X.dtype in _FLOATS:
         return X
+    require_in_memory(X, "This" if estimator is None else type(estimator).__name__)
     if np.ma.is_masked(X):
         raise InputError("X has masked values. Remove or impute them.")
     if not (sparse.issparse(X) and _is_ready_sparse(X)):
@@ -67,14 +81,33 @@ def check_weights(sample_weight: Any, n_rows: int) -> Array | None:
     weight = np.full(n_rows, weight) if weight.ndim == 0 else np.ascontiguousarray(weight)
     if weight.shape != (n_rows,):
         raise InputError(f"sample_weight has shape {weight.shape}, but X has {n_rows} rows.")
-    if not (weight.min() >= 0 and weight.max() < np.inf):
-        row = int(np.argmin((weight >= 0) & np.isfinite(weight)))
-        raise InputError(
-            f"sample_weight is {weight[row]} in row {row}: weights must be finite and not negative."
-        )
+    require_valid_weights(weight)
     if not weight.any():
         raise InputError("All sample weights are zero: at least one weight must be positive.")
     return weight
+
+
+def require_valid_weights(weight: Array, first_row: int = 0) -> None:
+    """Raise unless every weight is finite and not negative."""
+    if not (weight.min() >= 0 and weight.max() < np.inf):
+        row = int(np.argmin((weight >= 0) & np.isfinite(weight)))
+        raise InputError(
+            f"sample_weight is {weight[row]} in row {first_row + row}: "
+            "weights must be finite and not negative."
+        )
+
+
+def label_totals(labels: Array, weight: Array | None) -> dict[Any, float]:
+    """The weight of each class among some of the rows."""
+    try:
+        found, codes = np.unique(labels, return_inverse=True)
+    except TypeError:
+        raise InputError("y has missing labels, or labels of several types.") from None
+    if found.dtype.kind == "f" and (odd := ~np.isfinite(found) | (found != found.round())).any():
+        raise InputError(
+            f"y holds {found[odd][0]}, which is no class: it is continuous or missing."
+        )
+    return dict(zip(found.tolist(), np.bincount(codes, weight).astype(float).tolist(), strict=True))
 
 
 def require_rows(y: Array, n_rows: int) -> None:
@@ -106,17 +139,41 @@ def as_targets(y: Any, n_rows: int, *, several: bool) -> Array:
     return targets
 
 
+def require_columns(estimator: Any, n_columns: int, names: Sequence[str] | None) -> None:
+    """Raise unless these are the columns of the fit."""
+    fitted = getattr(estimator, "feature_names_in_", None)
+    if names is not None and fitted is not None:
+        for given, expected in zip(names, fitted, strict=False):
+            if given != expected:
+                raise InputError(f"X has the column {given!r} where the fit had {expected!r}.")
+    if n_columns != estimator.n_features_in_:
+        raise InputError(f"X has {n_columns} columns, but the fit had {estimator.n_features_in_}.")
+
+
+def lazy_design(estimator: Any, X: Any, y: Any, weight: Any, *, labels: bool = False) -> Design:
+    """The design for a Dask collection; or X itself, if it is a design already."""
+    if isinstance(X, Design):
+        if y is not None or weight is not None:
+            raise InputError(
+                "These rows carry their own target and weights, so pass neither y nor "
+                "sample_weight. Name their columns in scan(target=..., weights=...)."
+            )
+        return X
+    from marginfit.core.dask_design import DaskDesign
+
+    require_target(estimator, y)
+    return DaskDesign(X, y, weight, labels=labels)
+
+
 def adopt_design(estimator: Any, design: Design, *, reset: bool = True) -> Design:
-    """Record a ready design's columns on the estimator, or check their number against it."""
+    """Record a ready design's columns on the estimator, or check them against it."""
     if reset:
         estimator.n_features_in_ = design.n_columns
         vars(estimator).pop("feature_names_in_", None)
         if design.column_names is not None:
             estimator.feature_names_in_ = np.asarray(design.column_names, dtype=object)
-    elif design.n_columns != estimator.n_features_in_:
-        raise InputError(
-            f"X has {design.n_columns} columns, but the fit had {estimator.n_features_in_}."
-        )
+    else:
+        require_columns(estimator, design.n_columns, design.column_names)
     return design
 
 
@@ -130,8 +187,16 @@ def as_design(
     reset: bool = True,
 ) -> tuple[Design, bool]:
     """The design for a regression, and whether y was a vector. X may already be a design."""
-    if isinstance(X, Design):
-        return adopt_design(estimator, X, reset=reset), X.n_targets == 1
+    if isinstance(X, Design) or is_dask(X):
+        design = lazy_design(estimator, X, y, sample_weight)
+        if not design.n_targets:
+            raise InputError("These rows have no target. Name it in scan(target=...).")
+        if design.n_targets > 1 and not several_targets:
+            raise InputError(f"This takes one target, but y has {design.n_targets}.")
+        if any(isinstance(label, str) for label in design.class_totals or ()):
+            raise InputError("The target holds text, so it is classes. Use a classifier.")
+        is_vector = design.n_targets == 1 and not (several_targets and np.ndim(y) == 2)
+        return adopt_design(estimator, design, reset=reset), is_vector
     require_target(estimator, y)
     matrix = check_features(estimator, X, reset=reset)
     targets = as_targets(y, matrix.shape[0], several=several_targets)

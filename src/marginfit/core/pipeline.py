@@ -50,3 +50,21 @@ def reduce_in_order(
 
     map_tasks(work, range(threads))
     return total
+
+
+class RunningTotal:
+    """A total that one task publishes and the next one waits for, such as a first row's index."""
+
+    def __init__(self, value: int | None = None) -> None:
+        self._value, self._known = 0, threading.Event()
+        if value is not None:
+            self.publish(value)
+
+    def publish(self, value: int) -> None:
+        self._value = value
+        self._known.set()
+
+    def wait(self) -> int:
+        while not self._known.wait(_POLL_SECONDS):
+            checkpoint()
+        return self._value

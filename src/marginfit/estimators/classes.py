@@ -1,14 +1,24 @@
 """Class labels and class weights, for every classifier."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d
 
-from marginfit.core.design import ArrayDesign
+from marginfit.core.design import ArrayDesign, Block, Design, MappedDesign
 from marginfit.core.errors import InputError
-from marginfit.core.inputs import check_features, check_weights, require_rows, require_target
+from marginfit.core.inputs import (
+    adopt_design,
+    check_features,
+    check_weights,
+    is_dask,
+    label_totals,
+    lazy_design,
+    require_rows,
+    require_target,
+)
 from marginfit.core.types import Array
 from marginfit.estimators.parameters import check_number
 
@@ -42,7 +52,8 @@ def weigh_classes(class_weight: Any, classes: Array, totals: Array) -> Array:
         return np.divide(totals.sum() / present.sum(), totals, np.zeros(len(totals)), where=present)
     if not isinstance(class_weight, dict):
         raise InputError(
-            f"The 'class_weight' parameter must be None, 'balanced' or a dict. Got {class_weight!r}."
+            "The 'class_weight' parameter must be None, 'balanced' or a dict. "
+            f"Got {class_weight!r}."
         )
     labels = classes.tolist()
     unknown = [label for label in class_weight if label not in labels]
@@ -69,10 +80,52 @@ def as_labelled(estimator: Any, X: Any, y: Any, sample_weight: Any, class_weight
     if not (kept := totals * factors > 0).all():
         codes = np.where(kept, np.cumsum(kept) - 1, 0)[codes]
         classes, factors = classes[kept], factors[kept]
+    _require_two(classes)
+    names = getattr(estimator, "feature_names_in_", None)
+    return Labelled(ArrayDesign(matrix, codes.astype(np.float64), weight, names), classes, factors)
+
+
+def _require_two(classes: Array) -> None:
     if len(classes) < 2:
         raise InputError(
             f"y has {len(classes)} class with positive weight, {classes.tolist()}: "
             "a classifier needs more than one class."
         )
-    names = getattr(estimator, "feature_names_in_", None)
-    return Labelled(ArrayDesign(matrix, codes.astype(np.float64), weight, names), classes, factors)
+
+
+def as_labelled_anywhere(
+    estimator: Any, X: Any, y: Any, sample_weight: Any, class_weight: Any
+) -> tuple[Design, Array, Array]:
+    """`as_labelled`, for a classifier that can also pass over a design or a Dask collection."""
+    if not (isinstance(X, Design) or is_dask(X)):
+        return as_labelled(estimator, X, y, sample_weight, class_weight)
+    design = lazy_design(estimator, X, y, sample_weight, labels=True)
+    if design.n_targets != 1:
+        raise InputError(f"A classifier takes one column of labels, not {design.n_targets}.")
+    by_label = design.class_totals or dict(sorted((design.reduce(_count_labels) or {}).items()))
+    classes, totals = np.array(list(by_label)), np.array(list(by_label.values()))
+    stored = np.arange(len(classes)) if design.class_totals else classes
+    factors = weigh_classes(class_weight, classes, totals)
+    kept = totals * factors > 0
+    _require_two(classes[kept])
+    codes = np.where(kept, np.cumsum(kept) - 1.0, 0)
+    if class_weight is not None or (codes != stored).any():
+        recode = partial(_recode, stored, codes, None if class_weight is None else factors)
+        if isinstance(design, ArrayDesign):
+            whole = recode(Block(design.X, design.y, design.weight, 0))
+            design = ArrayDesign(whole.X, whole.y, whole.weight, design.column_names)
+        else:
+            design = MappedDesign(design, recode, design.n_columns, design.column_names)
+    return adopt_design(estimator, design), classes[kept], factors[kept]
+
+
+def _count_labels(block: Block) -> dict[Any, float]:
+    return label_totals(block.y[:, 0], block.weight)
+
+
+def _recode(stored: Array, codes: Array, factors: Array | None, block: Block) -> Block:
+    positions = np.searchsorted(stored, block.y[:, 0])
+    weight = block.weight
+    if factors is not None:
+        weight = factors[positions] if weight is None else weight * factors[positions]
+    return block._replace(y=codes[positions, None], weight=weight)

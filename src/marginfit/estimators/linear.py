@@ -13,6 +13,7 @@ from marginfit.core.inputs import check_features
 from marginfit.core.products import linear_predictions
 from marginfit.core.threads import use_threads
 from marginfit.core.types import Array
+from marginfit.estimators.partitions import over_partitions
 
 
 class CertifiedEstimator(BaseEstimator):
@@ -56,6 +57,7 @@ class LinearModel(CertifiedEstimator):
 class LinearRegressor(RegressorMixin, LinearModel):
     """A linear model of numeric targets."""
 
+    @over_partitions
     def predict(self, X: Any) -> Array:
         """The predictions for the rows of X, in float64."""
         return self._scores(X)
@@ -66,11 +68,13 @@ class LinearClassifier(ClassifierMixin, LinearModel):
 
     classes_: Array
 
+    @over_partitions
     def decision_function(self, X: Any) -> Array:
         """The score of each class; with two classes, one score that favours `classes_[1]`."""
         scores = self._scores(X)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
+    @over_partitions
     def predict(self, X: Any) -> Array:
         """The class with the highest score."""
         scores = self.decision_function(X)

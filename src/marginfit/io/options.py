@@ -48,6 +48,10 @@ class ReadOptions:
         is the free memory.
     scheduler : str, optional
         The address of a Dask scheduler whose workers read the files, or "local" to start one.
+    streamed : bool
+        Whether files are worked through in batches even if they fit the budget.
+    progress : bool
+        Whether each pass over streamed files shows a progress bar.
 
     Names in `types`, `drop` and `columns` match in any letter case, unless one matches exactly.
     """
@@ -66,6 +70,8 @@ class ReadOptions:
     sparse: bool | None = None
     memory: str | int | None = None
     scheduler: str | None = None
+    streamed: bool = False
+    progress: bool = False
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):

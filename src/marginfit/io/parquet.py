@@ -2,9 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -55,6 +56,12 @@ def _reading(label: str) -> Iterator[None]:
         raise InputError(f"{label} is truncated or damaged, and cannot be read: {error}") from error
 
 
+@lru_cache(maxsize=4)
+def _footer(path: str, size: int, modified: int) -> Any:
+    """Shared by a file's pieces, yet not kept for every file: it grows with the rows."""
+    return pyarrow.parquet.read_metadata(path)
+
+
 @dataclass(frozen=True)
 class RowGroups:
     """Consecutive row groups of one file."""
@@ -62,72 +69,88 @@ class RowGroups:
     file: "ParquetFile"
     groups: range
     first_row: int
+    n_rows: int
 
     def read(self, plan: Plan, batch_bytes: int) -> Iterator[Batch]:
         file, start = self.file, self.first_row
         wanted = [file.stored[i] for i, _ in plan if i < len(file.stored)]
         texts = [name for name in wanted if is_text(file.schema.field(name).type)]
+        # Numbers that need no conversion pass through without a step for each column.
+        plain = [(f.name, f.arrow_type) for _, f in plan if f.kind == "number" and not f.na]
+        ready = pa.schema(plain) if len(plain) == len(plan) else None
         batch_rows = max(256, batch_bytes // (8 * len(plan)))
         with _reading(file.label), file.open(read_dictionary=texts) as reader:
             for batch in reader.iter_batches(batch_rows, self.groups, wanted, use_threads=False):
-                stored = dict(zip(batch.schema.names, batch.columns, strict=True))
-                columns = [
-                    _simplify(stored[file.stored[i]])
-                    if i < len(file.stored)
-                    else pa.repeat(file.folder_values[i - len(file.stored)], batch.num_rows)
-                    for i, _ in plan
-                ]
-                yield Batch(convert_columns(columns, plan, _row_namer(file.label, start)))
+                if ready is not None and batch.schema.equals(ready):
+                    yield Batch(pa.Table.from_batches([batch], ready))
+                else:
+                    yield Batch(self._convert(batch, plan, start))
                 start += batch.num_rows
 
-
-def _row_namer(label: str, start: int) -> Any:
-    return lambda row: f"{label}, row {start + row + 1}"
+    def _convert(self, batch: pa.RecordBatch, plan: Plan, start: int) -> pa.Table:
+        file = self.file
+        stored = dict(zip(batch.schema.names, batch.columns, strict=True))
+        columns = [
+            _simplify(stored[file.stored[i]])
+            if i < len(file.stored)
+            else pa.repeat(file.folder_values[i - len(file.stored)], batch.num_rows)
+            for i, _ in plan
+        ]
+        return convert_columns(columns, plan, lambda row: f"{file.label}, row {start + row + 1}")
 
 
 class ParquetFile:
     """A Parquet file. Folders named like `year=2024` below `root` add their columns."""
 
     def __init__(self, stream: Stream, root: str | None = None) -> None:
-        self.label, self.content, self.delimiter = stream.label, stream.content, None
+        self.stream, self.label = stream, stream.label
+        self.delimiter: str | None = None
         self.nameless: set[str] = set()
-        self.metadata = None
         with _reading(self.label), self.open() as reader:
-            self.schema, self.metadata = reader.schema_arrow, reader.metadata
+            self.schema, footer = reader.schema_arrow.remove_metadata(), reader.metadata
+        self._lengths = [footer.row_group(i).num_rows for i in range(footer.num_row_groups)]
+        self.n_rows: int | None = sum(self._lengths)
         if len(set(self.schema.names)) < len(self.schema):
             raise InputError(f"{self.label} has two columns of the same name. Rename one.")
         fields = [field for field in self.schema if not _PANDAS_INDEX.fullmatch(field.name)]
         kinds = {field.name: simple_type(field.type) for field in fields}
         self.stored = [name for name, kind in kinds.items() if kind is not None]
-        folders = Path(os.path.abspath(self.label)).relative_to(root).parts[:-1] if root else ()
+        folders = Path(stream.path).relative_to(root).parts[:-1] if root else ()
         keys = dict(unquote(part).split("=", 1) for part in folders if "=" in part)
         keys = {key: value for key, value in keys.items() if key not in kinds}
         self.folder_values = [v.replace("__HIVE_DEFAULT_PARTITION__", "") for v in keys.values()]
         self.names, self.notes = unique_names([*self.stored, *keys])
-        self.types = {n: kinds[s] for n, s in zip(self.names, self.stored, strict=False)}
+        stored_types = [kinds[name] for name in self.stored]
+        self.types: Mapping[str, Any] = dict(zip(self.names, stored_types, strict=False))
         if nested := [name for name, kind in kinds.items() if kind is None]:
             self.notes.append(f"Columns of lists, records or bytes were left out: {nested}.")
 
-    def open(self, read_dictionary: list[str] | None = None) -> pyarrow.parquet.ParquetFile:
+    @contextmanager
+    def open(self, read_dictionary: list[str] | None = None) -> Iterator[Any]:
         """A reader that holds a page of each column, not the whole row group."""
-        return pyarrow.parquet.ParquetFile(
-            self.label if self.content is None else pa.BufferReader(self.content),
-            metadata=self.metadata,
-            read_dictionary=read_dictionary,
-            buffer_size=2**14,
-            pre_buffer=False,
-            page_checksum_verification=True,
-        )
+        stream, footer = self.stream, None
+        with stream.raw() as raw:
+            if stream.content is None:
+                footer = _footer(stream.path, stream.size, os.stat(stream.path).st_mtime_ns)
+            yield pyarrow.parquet.ParquetFile(
+                raw,
+                metadata=footer,
+                read_dictionary=read_dictionary,
+                buffer_size=2**14,
+                pre_buffer=False,
+                page_checksum_verification=True,
+            )
 
     def pieces(self, piece_bytes: int) -> Iterator[Piece]:
-        assert self.metadata is not None
         first = first_row = rows = 0
-        for group in range(count := self.metadata.num_row_groups):
-            rows += self.metadata.row_group(group).num_rows
-            if group == count - 1 or 8 * len(self.names) * rows >= piece_bytes:
-                yield RowGroups(self, range(first, group + 1), first_row)
-                first, first_row, rows = group + 1, first_row + rows, 0
+        for stop, length in enumerate(self._lengths, 1):
+            rows += length
+            if stop == len(self._lengths) or 8 * len(self.names) * rows >= piece_bytes:
+                yield RowGroups(self, range(first, stop), first_row, rows)
+                first, first_row, rows = stop, first_row + rows, 0
+
+    def remote_pieces(self, piece_bytes: int) -> list[Piece]:
+        return list(self.pieces(piece_bytes))
 
     def estimate_bytes(self) -> int:
-        assert self.metadata is not None
-        return 8 * len(self.names) * self.metadata.num_rows
+        return max(8 * len(self.names) * sum(self._lengths), self.stream.size)

@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TypeAlias
 
@@ -42,6 +42,6 @@ def find_files(source: Paths) -> list[str]:
     raise InputError(f"There is no file {name}. Check its name and folder.")
 
 
-def _natural_order(path: str) -> Sequence[object]:
+def _natural_order(path: str) -> list[object]:
     parts = re.split(r"([0-9]+)", path)
     return [[int(part) if i % 2 else part for i, part in enumerate(parts)], path]

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from marginfit.core.errors import InputError
 from marginfit.io.columns import BadCellError, ColumnFormat
+from marginfit.io.streams import Stream
 
 # The columns to read, in order: each one's position in the file, and its format.
 Plan: TypeAlias = Sequence[tuple[int, ColumnFormat]]
@@ -31,6 +32,10 @@ class Batch(NamedTuple):
 class Piece(Protocol):
     """Consecutive rows of one file. It is picklable, and independent of other pieces."""
 
+    @property
+    def n_rows(self) -> int | None:
+        """The number of rows, if it is known without reading them."""
+
     def read(self, plan: Plan, batch_bytes: int) -> Iterator[Batch]:
         """The rows, in batches of about `batch_bytes` at most."""
 
@@ -38,7 +43,9 @@ class Piece(Protocol):
 class TableFile(Protocol):
     """One opened file."""
 
+    stream: Stream
     label: str
+    n_rows: int | None
     names: list[str]
     notes: list[str]
     # The columns that have neither a name nor, so far, a value.
@@ -49,6 +56,9 @@ class TableFile(Protocol):
 
     def pieces(self, piece_bytes: int) -> Iterator[Piece]:
         """A new pass over the file."""
+
+    def remote_pieces(self, piece_bytes: int) -> list[Piece]:
+        """Pieces that say where their rows are, and hold none: for tasks on other machines."""
 
     def estimate_bytes(self) -> int:
         """Roughly how much memory the whole table takes."""

@@ -19,7 +19,15 @@ from marginfit.io.streams import Stream
 from marginfit.io.text import TextFile
 from marginfit.io.workbook import Sheet
 
-__all__ = ["Paths", "ReadOptions", "ReadResult", "find_files", "open_table", "read_table"]
+__all__ = [
+    "Paths",
+    "ReadOptions",
+    "ReadResult",
+    "find_files",
+    "open_table",
+    "read_table",
+    "read_whole",
+]
 
 _WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
@@ -31,9 +39,12 @@ def read_table(source: Paths, options: ReadOptions | None = None) -> ReadResult:
     such as "sample:diabetes".
     """
     opened = open_table(source, options)
-    if isinstance(opened, ReadResult):
-        return opened
-    return ReadResult(opened.read(), opened.names, opened.notes, opened.skipped_rows)
+    return opened if isinstance(opened, ReadResult) else read_whole(opened)
+
+
+def read_whole(source: TableSource) -> ReadResult:
+    """Read an opened table into memory."""
+    return ReadResult(source.read(), source.names, source.notes, source.skipped_rows)
 
 
 def open_table(

@@ -3,20 +3,24 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from marginfit.core.design import merge
 from marginfit.core.errors import InputError
 from marginfit.core.memory import require_memory
-from marginfit.core.pipeline import reduce_in_order
-from marginfit.core.threads import map_tasks, thread_count
+from marginfit.core.pipeline import RunningTotal, reduce_in_order
+from marginfit.core.progress import Advance, silent
+from marginfit.core.threads import checkpoint, map_tasks, thread_count
 from marginfit.io.columns import BadCellError, ColumnFormat
 from marginfit.io.infer import Judge, Verdict
 from marginfit.io.names import find_names
 from marginfit.io.options import ColumnType, ReadOptions
 from marginfit.io.pieces import EMPTY_ROW, Batch, Piece, Plan, Skipped, TableFile
+
+Result = TypeVar("Result")
 
 BATCH_BYTES = 2**23
 _SAMPLE_CELLS = 5000
@@ -37,6 +41,38 @@ class Part(NamedTuple):
             wanted = [i for i, (_, form) in enumerate(self.plan) if form.kind != "empty"]
             yield Batch(table if len(wanted) == len(self.plan) else table.select(wanted), skipped)
 
+    def count_rows(self) -> int:
+        """The number of rows. Which lines are rows does not depend on the columns read."""
+        if self.piece.n_rows is not None:
+            return self.piece.n_rows
+        quickest = max(self.plan, key=lambda entry: entry[1].plain)
+        return sum(b.table.num_rows for b in self.piece.read([quickest], self.batch_bytes))
+
+    def reduce(
+        self, first_row: int, function: Callable[..., Result], args: tuple[Any, ...]
+    ) -> tuple[Result, list[Skipped]]:
+        """Merge `function(table, its first row, *args)` over the batches; and the lines skipped."""
+        return _reduce_batches(self.batches(), first_row, function, args)
+
+
+def _reduce_batches(
+    batches: Iterable[Batch],
+    first_row: int,
+    function: Callable[..., Result],
+    args: tuple[Any, ...],
+    advance: Advance = silent,
+) -> tuple[Result, list[Skipped]]:
+    result: Any = None
+    lines: list[Skipped] = []
+    for table, skipped in batches:
+        checkpoint()
+        if table.num_rows:
+            result = merge(result, function(table, first_row, *args))
+        first_row += table.num_rows
+        lines += skipped
+        advance(table.num_rows)
+    return result, lines
+
 
 def _read_whole(part: Part) -> list[Batch]:
     return list(part.batches())
@@ -51,6 +87,8 @@ class TableSource:
         Every column of the files.
     schema : pyarrow.Schema
         The columns that are read.
+    n_rows : int or None
+        Known from the start for Parquet, and otherwise after a pass.
     skipped : list of Skipped
         The lines that the last whole pass left out.
     """
@@ -60,6 +98,9 @@ class TableSource:
     ) -> None:
         self.files, self.batch_bytes = files, batch_bytes
         self.skipped: Sequence[Skipped] = ()
+        self.most_threads: int | None = None
+        lengths = [file.n_rows for file in files if file.n_rows is not None]
+        self.n_rows = sum(lengths) if len(lengths) == len(files) else None
         self.names = tuple(name for name in files[0].names if name not in files[0].nameless)
         self._notes = list(files[0].notes)
         if not (wanted := select_columns(self.names, options)):
@@ -86,17 +127,59 @@ class TableSource:
         """Roughly how much memory the whole table takes."""
         return sum(f.estimate_bytes() * len(self.schema) // len(f.names) for f in self.files)
 
-    def parts(self) -> Iterator[Part]:
-        """A new pass, as tasks that can run in any order."""
-        return self._parts(self._formats, self.files, whole_rows=True)
+    def parts(self, pieces: Iterable[Iterable[Piece]] | None = None) -> Iterator[Part]:
+        """A new pass, as tasks that can run in any order. `pieces` gives those of each file."""
+        pieces = pieces or (file.pieces(self.batch_bytes) for file in self.files)
+        for file, own in zip(self.files, pieces, strict=True):
+            # Nothing may appear unnoticed under a column that looked empty.
+            unnamed = [(i, name) for i, name in enumerate(file.names) if name in file.nameless]
+            checks = [(i, ColumnFormat(name, "empty")) for i, name in unnamed]
+            plan = [*self._plan(file, self._formats), *checks]
+            yield from (Part(piece, plan, self.batch_bytes) for piece in own)
 
     def batches(self) -> Iterator[pa.Table]:
         """A new pass, in order."""
         skipped: list[Skipped] = []
-        for batch in _read_ahead(self.parts()):
+        n_rows = 0
+        for batch in _read_ahead(self.parts(), self.most_threads):
             skipped += batch.skipped
+            n_rows += batch.table.num_rows
             yield batch.table
-        self.skipped = skipped
+        self.skipped, self.n_rows = skipped, n_rows
+
+    def reduce(
+        self, function: Callable[..., Result], args: tuple[Any, ...], advance: Advance = silent
+    ) -> Result:
+        """Merge `function(table, its first row, *args)` over the batches that have rows.
+
+        Each thread reads a part and works on it while it is still in the cache.
+        """
+        end = RunningTotal(0)
+
+        def tasks() -> Iterator[tuple[Part, RunningTotal, RunningTotal]]:
+            nonlocal end
+            for part in self.parts():
+                start, end = end, RunningTotal()
+                yield part, start, end
+
+        def run(task: tuple[Part, RunningTotal, RunningTotal]) -> tuple[Result, list[Skipped]]:
+            part, start, stop = task
+            batches: Iterable[Batch] = part.batches()
+            if (n_rows := part.piece.n_rows) is None:
+                batches = list(batches)
+                n_rows = sum(batch.table.num_rows for batch in batches)
+            stop.publish(start.wait() + n_rows)
+            return _reduce_batches(batches, start.wait(), function, args, advance)
+
+        outcome: Any = reduce_in_order(run, tasks(), self.most_threads) or (None, [])
+        self.skipped, self.n_rows = outcome[1], end.wait()
+        return outcome[0]
+
+    def count_rows(self) -> int:
+        """The number of rows; for text, a first call takes a pass over one column."""
+        if self.n_rows is None:
+            self.n_rows = reduce_in_order(Part.count_rows, self.parts(), self.most_threads)
+        return self.n_rows
 
     def read(self) -> pa.Table:
         """The whole table."""
@@ -106,17 +189,8 @@ class TableSource:
         self.skipped = [entry for batch in batches for entry in batch.skipped]
         return pa.concat_tables([batch.table for batch in batches] or [self.schema.empty_table()])
 
-    def _parts(
-        self, formats: Sequence[ColumnFormat], files: Iterable[TableFile], whole_rows: bool = False
-    ) -> Iterator[Part]:
-        for file in files:
-            positions = self._positions(file, [form.name for form in formats])
-            plan = list(zip(positions, formats, strict=True))
-            if whole_rows:  # Nothing may appear unnoticed under a column that looked empty.
-                unnamed = [(i, name) for i, name in enumerate(file.names) if name in file.nameless]
-                plan += [(i, ColumnFormat(name, "empty")) for i, name in unnamed]
-            for piece in file.pieces(self.batch_bytes):
-                yield Part(piece, plan, self.batch_bytes)
+    def _plan(self, file: TableFile, formats: Sequence[ColumnFormat]) -> Plan:
+        return list(zip(self._positions(file, [f.name for f in formats]), formats, strict=True))
 
     def _positions(self, file: TableFile, names: Sequence[str]) -> list[int]:
         found = find_names(names, file.names)
@@ -178,14 +252,14 @@ class TableSource:
         """Batches of text, for whichever columns are still in `wanted` when a piece is reached."""
         for file in self.files if wanted else ():
             for piece in file.pieces(self.batch_bytes):
-                formats = [ColumnFormat(name, "cells") for name in wanted]
-                plan = list(zip(self._positions(file, list(wanted)), formats, strict=True))
+                plan = self._plan(file, [ColumnFormat(name, "cells") for name in wanted])
                 yield from (batch.table for batch in piece.read(plan, self.batch_bytes // 8))
 
     def _raise_at_cell(self, name: str, cell: str, complaint: str) -> None:
         finder = _Finder(name, "cells", cell=cell, complaint=f"column {name!r}: {complaint}")
-        for part in self._parts([finder], self.files):
-            _read_whole(part)
+        for file in self.files:
+            for piece in file.pieces(self.batch_bytes):
+                list(piece.read(self._plan(file, [finder]), self.batch_bytes))
         raise InputError(f"{self.files[0].label}, {finder.complaint}")
 
 
@@ -230,9 +304,10 @@ def _declared_format(
     return form
 
 
-def _read_ahead(parts: Iterator[Part]) -> Iterator[Batch]:
+def _read_ahead(parts: Iterator[Part], most_threads: int | None) -> Iterator[Batch]:
     """The batches in order, while each thread reads the first batch of a later part."""
-    while readers := [part.batches() for part in islice(parts, thread_count())]:
+    threads = min(thread_count(), most_threads or thread_count())
+    while readers := [part.batches() for part in islice(parts, threads)]:
         firsts = map_tasks(lambda reader: list(islice(reader, 1)), readers)
         for reader in readers:
             yield from firsts.pop(0)

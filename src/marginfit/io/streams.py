@@ -5,7 +5,6 @@ import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 import pyarrow as pa
 from charset_normalizer import from_bytes
@@ -35,29 +34,36 @@ def as_utf8(data: bytes, place: str) -> str:
         return data.decode(_detect_encoding(data, place))
 
 
-@dataclass
 class Stream:
-    """A file on disk, or the whole of what a pipe gave."""
+    """A file on disk, or the whole `content` that a pipe gave."""
 
-    label: str
-    content: bytes | None = None
-    encoding: str = "utf_8"
+    def __init__(self, label: str, content: bytes | None = None) -> None:
+        self.label, self.content, self.encoding = label, content, "utf-8"
+        self.path = os.path.abspath(label)
+        self.size = os.path.getsize(label) if content is None else len(content)
 
-    def _raw(self) -> pa.NativeFile:
-        return pa.OSFile(self.label) if self.content is None else pa.BufferReader(self.content)
+    def raw(self) -> pa.NativeFile:
+        """The bytes as they are stored."""
+        file = pa.OSFile(self.path) if self.content is None else pa.BufferReader(self.content)
+        if file.size() != self.size:
+            raise InputError(f"{self.label} changed while it was being read. Run this again.")
+        return file
 
     def _compression(self) -> str | None:
-        with self._raw() as file:
+        with self.raw() as file:
             start = file.read(8)
-        return next(
-            (name for magic, name in _COMPRESSIONS.items() if start.startswith(magic)), None
-        )
+        known = (name for magic, name in _COMPRESSIONS.items() if start.startswith(magic))
+        return next(known, None)
+
+    def is_verbatim(self) -> bool:
+        """Whether `open` gives the stored bytes, so that any stretch can be read on its own."""
+        return self.encoding == "utf-8" and not self._compression()
 
     @contextmanager
     def open(self) -> Iterator[io.BufferedReader]:
         """The decompressed bytes, in UTF-8 once `settle_encoding` was called."""
         try:
-            with pa.input_stream(self._raw(), self._compression()) as source:
+            with pa.input_stream(self.raw(), self._compression()) as source:
                 recoded = pa.transcoding_input_stream(source, self.encoding, "utf_8")
                 yield io.BufferedReader(recoded, 2**16)
         except UnicodeError as error:
@@ -87,5 +93,4 @@ class Stream:
 
     def estimate_bytes(self) -> int:
         """Roughly how long the text is."""
-        size = os.path.getsize(self.label) if self.content is None else len(self.content)
-        return size * (_USUAL_COMPRESSION_RATIO if self._compression() else 1)
+        return self.size * (_USUAL_COMPRESSION_RATIO if self._compression() else 1)

@@ -43,6 +43,7 @@ class Chunk:
     delimiter: str
     where: str
     layout: Layout | None = None
+    n_rows: None = None
 
     def read(self, plan: Plan, batch_bytes: int) -> Iterator[Batch]:
         assert self.layout is not None
@@ -171,8 +172,6 @@ def _cut(stream: Stream, chunk_bytes: int) -> Iterator[tuple[bytes, int, int, bo
                     data += _rest_of_cell(file)
                 else:
                     break
-            if b"\n" not in data:
-                data = data.replace(b"\r", b"\n")
             # Keep footnotes and totals together with the last rows.
             if len(ahead := file.read(4096)) < 4096:
                 data, ahead = data + ahead, b""
@@ -197,6 +196,7 @@ class TextFile:
 
     def __init__(self, stream: Stream, options: ReadOptions) -> None:
         self.stream, self.label = stream, stream.label
+        self.n_rows: int | None = None
         self.types: Mapping[str, pa.DataType] = {}
         data, line, n_lines, last = next(_cut(stream, 0), (b"", 1, 1, True))
         head = Chunk(data, line, n_lines, last, ",", f"{self.label}, line")
@@ -208,17 +208,55 @@ class TextFile:
         self.layout = find_layout(rows, head.where, options)
         self.names, self.notes = self.layout.names, self.layout.notes
         self.nameless = self.layout.nameless
-        self._line_bytes = max(1, len(data) // n_lines)
+        self._line_bytes = max(1, len(data) // len(data.splitlines()))
 
-    def pieces(self, piece_bytes: int) -> Iterator[Piece]:
+    def pieces(self, piece_bytes: int) -> Iterator[Chunk]:
         assert self.delimiter is not None
         # Short cells take more room as numbers than as text.
         chunk_bytes = min(piece_bytes, piece_bytes * self._line_bytes // (8 * len(self.names)))
         for cut in _cut(self.stream, chunk_bytes):
             yield Chunk(*cut, self.delimiter, self.layout.where, self.layout)
 
+    def remote_pieces(self, piece_bytes: int) -> list[Piece]:
+        if not self.stream.is_verbatim():
+            return [_WholeFile(self)]
+        spans: list[Piece] = []
+        offset = 0
+        for chunk in self.pieces(piece_bytes):
+            spans.append(_Span(self.stream, offset, len(chunk.data), replace(chunk, data=b"")))
+            offset += len(chunk.data)
+        return spans
+
     def estimate_bytes(self) -> int:
         return self.stream.estimate_bytes() * 8 * len(self.names) // self._line_bytes
+
+
+@dataclass(frozen=True)
+class _Span:
+    """Where a chunk lies in its file."""
+
+    stream: Stream
+    offset: int
+    size: int
+    chunk: Chunk
+    n_rows: None = None
+
+    def read(self, plan: Plan, batch_bytes: int) -> Iterator[Batch]:
+        with self.stream.raw() as file:
+            data = file.read_at(self.size, self.offset)
+        return replace(self.chunk, data=data).read(plan, batch_bytes)
+
+
+@dataclass(frozen=True)
+class _WholeFile:
+    """A compressed or recoded file, which can only be read from its start."""
+
+    file: TextFile
+    n_rows: None = None
+
+    def read(self, plan: Plan, batch_bytes: int) -> Iterator[Batch]:
+        for chunk in self.file.pieces(batch_bytes):
+            yield from chunk.read(plan, batch_bytes)
 
 
 def _find_delimiter(head: Chunk, options: ReadOptions) -> str:

@@ -20,6 +20,7 @@ from marginfit.io.streams import Stream
 class _Cells:
     rows: list[Row]
     layout: Layout
+    n_rows: None = None
 
     def read(self, plan: Plan, batch_bytes: int) -> Iterator[Batch]:
         yield self.layout.batch(self.rows, plan, first=True, last=True)
@@ -29,12 +30,16 @@ class Sheet:
     """The sheet that the options name, or else the first visible one with anything on it."""
 
     def __init__(self, stream: Stream, options: ReadOptions) -> None:
-        self.label, self.delimiter = stream.label, None
+        self.stream, self.label = stream, stream.label
+        self.delimiter: str | None = None
+        self.n_rows: int | None = None
         self.types: Mapping[str, pa.DataType] = {}
         try:
             content = io.BytesIO(stream.start(-1))
-            book = CalamineWorkbook.from_filelike(content, load_merged_cells=False)
-            sheet = self._choose(book, options.sheet)
+            book = CalamineWorkbook.from_filelike(content)
+            for name in self._candidates(book, options.sheet):
+                if (sheet := book.get_sheet_by_name(name, load_merged_cells=False)).height:
+                    break
             values = sheet.to_python(skip_empty_area=False)
         except CalamineError as error:
             raise InputError(
@@ -50,20 +55,22 @@ class Sheet:
         if options.sheet is None and len(book.sheet_names) > 1:
             self.notes.insert(0, f"Sheet {sheet.name!r} was read; --sheet picks another.")
 
-    def _choose(self, book: CalamineWorkbook, wanted: str | None) -> Any:
+    def _candidates(self, book: CalamineWorkbook, wanted: str | None) -> list[str]:
         names = book.sheet_names
         if wanted is None:
             shown = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
-            sheets = map(book.get_sheet_by_name, shown)
-            return next((s for s in sheets if s.height), None) or book.get_sheet_by_index(0)
+            return shown or names
         if name := find_name(wanted, names):
-            return book.get_sheet_by_name(name)
+            return [name]
         if wanted.isdecimal() and 1 <= int(wanted) <= len(names):
-            return book.get_sheet_by_index(int(wanted) - 1)
+            return [names[int(wanted) - 1]]
         raise InputError(f"{self.label} has no sheet {wanted!r}. Give --sheet one of {names}.")
 
     def pieces(self, piece_bytes: int) -> Iterator[Piece]:
         yield self._cells
+
+    def remote_pieces(self, piece_bytes: int) -> list[Piece]:
+        return [self._cells]  # A sheet is small, and was read whole to find its table.
 
     def estimate_bytes(self) -> int:
         return 8 * len(self._cells.rows) * len(self.names)
