@@ -9,6 +9,8 @@ _CLASSES = {
     "marginfit.core.certificate": ["Certificate"],
     "marginfit.estimators.lasso": ["ElasticNet", "Lasso"],
     "marginfit.estimators.lasso_cv": ["ElasticNetCV", "LassoCV"],
+    "marginfit.estimators.linear_svm": ["LinearSVC", "LinearSVR"],
+    "marginfit.estimators.linear_svm_cv": ["LinearSVCCV", "LinearSVRCV"],
     "marginfit.solvers.lasso.path": ["Path"],
     # A splitter given as `cv` is a few settings.
     "sklearn.model_selection": [

@@ -1,0 +1,289 @@
+"""The decisions between passes: how far to step, when to stiffen the loss, and when to stop.
+
+They are compiled functions of one record, so that a loop in Python and a compiled loop for
+small inputs take the same steps.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from marginfit.core.jit import jit
+from marginfit.core.separation import SMALLEST_MARGIN
+from marginfit.core.types import Array
+from marginfit.solvers.linear_svm.passes import (
+    BIN_ENDS,
+    CAPPED,
+    CHANGED,
+    CROSSED,
+    CURVATURE,
+    ENTERED,
+    IDLE,
+    IN_BAND,
+    LOSS,
+    MOMENT,
+    N_BINS,
+    SQUARES,
+    Sums,
+)
+
+RUNNING, CERTIFIED, STALLED, OUT_OF_STEPS, NOT_SEPARABLE = range(5)
+# The rows of a table of points, each of which holds slopes and then the intercept.
+MODEL, DIRECTION, DESCENT, BEST = range(4)
+
+_NUMBERS = (
+    # The problem. `cap` bounds a dual variable, and the loss is exact at `top_stiffness`.
+    "C epsilon cap top_stiffness tol radius row_weight smallest_objective "
+    # The smoothing, and the stiffness to fall back on if a resumed one does not certify.
+    "stiffness band growth fallback "
+    # The line: the furthest step looked at, the step taken, and the slope at its start.
+    "reach step slope "
+    # The certificate: the factor on the model, and those that balance the dual's two sides.
+    "objective gap rescale positive_share negative_share dual_sum dual_norm "
+    # Progress.
+    "in_band drift lowest_smooth lowest_gap best_gap best_stiffness"
+)
+_COUNTS = "positive iterations max_iter idle failed_stages status"
+_FLAGS = "squared fit_intercept searching fresh retreated"
+STATE = np.dtype(
+    [(name, "f8") for name in _NUMBERS.split()]
+    + [(name, "i8") for name in _COUNTS.split()]
+    + [(name, "?") for name in _FLAGS.split()],
+    align=True,
+)
+
+_GROWTH, _TOP_GROWTH = 3.0, 243.0
+_NEAR_REACH, _FAR_REACH = 2.0, 2.0**16
+# A stage is solved once a nearly whole step gains this share of what smoothing still costs.
+_STAGE_ACCURACY = 0.1
+_PATIENCE = 6
+_EPSILON = 2.0**-52
+
+
+@jit
+def set_stiffness(state: Any, stiffness: float) -> None:
+    """Start a stage. Its first step is taken whole, and its sums are made afresh."""
+    state.stiffness = min(stiffness, state.top_stiffness)
+    state.band = state.cap / state.stiffness
+    state.searching, state.fresh, state.step, state.idle = False, True, 1.0, 0
+    state.lowest_smooth = state.lowest_gap = math.inf
+
+
+@jit
+def _pull(state: Any, vectors: Array, j: int, positive: float, negative: float) -> float:
+    """Entry j of Σβx, with a factor on each side."""
+    inside = positive * vectors[0, j] + negative * vectors[1, j]
+    beyond = positive * vectors[CAPPED, j] + negative * vectors[CAPPED + 1, j]
+    return state.stiffness * inside + (state.cap * beyond if beyond else 0.0)
+
+
+@jit
+def balance(state: Any, vectors: Array) -> tuple[float, float]:
+    """Shrink the heavier side of the dual point until Σβ = 0; return each side's factor."""
+    ones = vectors.shape[1] - 1
+    up, down = _pull(state, vectors, ones, 1.0, 0.0), -_pull(state, vectors, ones, 0.0, 1.0)
+    state.positive_share = max(down, 0.0) / up if state.fit_intercept and up > down else 1.0
+    state.negative_share = max(up, 0.0) / down if state.fit_intercept and down > up else 1.0
+    state.dual_sum = state.positive_share * up + state.negative_share * down
+    return state.positive_share, state.negative_share
+
+
+@jit
+def _dual_loss(state: Any, tally: Array, side: int, share: float) -> float:
+    """One side's Σ|β|u, less the conjugate of a squared loss."""
+    inside = share * state.stiffness * tally[SQUARES + side]
+    beyond = tally[LOSS + CAPPED + side]
+    inside *= 1 - 0.5 * share * state.stiffness / state.top_stiffness
+    return inside + (share * state.cap * beyond if beyond else 0.0)
+
+
+@jit
+def _certify(
+    state: Any, model: Array, shift: Array, vectors: Array, tally: Array, worst: float
+) -> tuple[float, float]:
+    """Record the true gap; return the smoothed objective and the gap due to smoothing alone."""
+    up, down = balance(state, vectors)
+    penalty = overlap = norm = 0.0
+    magnitude = 1.0
+    for j in range(len(model) - 1):
+        pull = _pull(state, vectors, j, up, down)
+        penalty += 0.5 * model[j] ** 2
+        overlap += model[j] * pull
+        norm += pull**2
+        magnitude += abs(model[j] * shift[j])
+    dual = (
+        overlap - 0.5 * norm + _dual_loss(state, tally, 0, up) + _dual_loss(state, tally, 1, down)
+    )
+
+    squares = tally[SQUARES] + tally[SQUARES + 1]
+    beyond = tally[LOSS + CAPPED] + tally[LOSS + CAPPED + 1]
+    loss = squares if state.squared else tally[LOSS] + tally[LOSS + 1] + beyond
+    state.objective, state.rescale = penalty + (state.C * loss if loss else 0.0), 1.0
+    # If every row is on its right side, a slightly larger model has no loss at all. The
+    # allowance keeps it so when the user's arithmetic rounds differently.
+    least_margin = 1 - worst - 1e-3 * state.tol - 8 * _EPSILON * magnitude
+    if state.positive >= 0 and beyond == 0 and least_margin > 0:
+        rescaled = penalty / least_margin**2
+        if rescaled < state.objective:
+            state.objective, state.rescale = rescaled, 1 / least_margin
+    scale = max(state.objective, state.smallest_objective)
+    state.gap = (
+        1.0 if scale == math.inf else max(state.objective - dual, 0.0) / scale if scale else 0.0
+    )
+    state.dual_norm = norm
+
+    smooth = penalty + 0.5 * state.stiffness * squares
+    if beyond:
+        ones = len(model) - 1
+        smooth += state.cap * (beyond - 0.5 * state.band * (vectors[2, ones] - vectors[3, ones]))
+    solved_dual = penalty + _dual_loss(state, tally, 0, 1.0) + _dual_loss(state, tally, 1, 1.0)
+    return smooth, state.objective - solved_dual
+
+
+@jit
+def review(
+    state: Any, points: Array, shift: Array, vectors: Array, tally: Array, worst: float
+) -> bool:
+    """Judge the point just measured, and set `state.status`.
+
+    While that is RUNNING, True asks for Newton's system to be solved for the DESCENT point,
+    minus the gradient. False means that the DIRECTION is already written.
+    """
+    model, best, descent = points[MODEL], points[BEST], points[DESCENT]
+    smooth, smoothing_gap = _certify(state, model, shift, vectors, tally, worst)
+    state.in_band = tally[IN_BAND]
+    state.drift = 0.0 if state.fresh else state.drift + tally[CHANGED]
+    if state.gap <= state.tol:
+        state.status = CERTIFIED
+    elif (
+        math.inf == state.C
+        and state.dual_sum > 0
+        and (2 * math.sqrt(state.dual_norm) / state.dual_sum <= SMALLEST_MARGIN * state.radius)
+    ):
+        state.status = NOT_SEPARABLE
+    elif state.iterations >= state.max_iter:
+        state.status = OUT_OF_STEPS
+    if state.status != RUNNING:
+        return False
+    if state.gap < state.best_gap:
+        state.best_gap, state.best_stiffness = state.gap, state.stiffness
+        for j in range(len(model)):
+            best[j] = model[j]
+    improved = smooth < state.lowest_smooth * (1 - 1e-14) or state.gap < 0.7 * state.lowest_gap
+    state.idle = 0 if improved else state.idle + 1
+    state.lowest_smooth = min(state.lowest_smooth, smooth)
+    state.lowest_gap = min(state.lowest_gap, state.gap)
+
+    exact = tally[CHANGED] == 0 and abs(state.step - 1) < 0.01 and state.iterations > 0
+    close = (
+        state.searching
+        and state.step > 0.7
+        and -state.slope < _STAGE_ACCURACY * min(smoothing_gap, smooth)
+    )
+    stuck = state.idle >= _PATIENCE
+    allowed = 0.5 * state.tol * max(state.objective, state.smallest_objective)
+    too_smooth = smoothing_gap >= allowed and state.stiffness < state.top_stiffness
+    state.failed_stages += stuck
+    if state.fallback or (stuck and (not too_smooth or state.failed_stages > _PATIENCE)):
+        return _go_back(state, model, best, points[DIRECTION])
+    if too_smooth and (exact or close or stuck):
+        # While no row changes its slot, the path is smooth and may be followed ever faster.
+        on_course = exact and not state.searching
+        state.growth = min(_GROWTH * state.growth, _TOP_GROWTH) if on_course else _GROWTH
+        set_stiffness(state, state.stiffness * state.growth)
+    else:
+        lost = state.in_band == 0 or (state.searching and state.step == state.reach)
+        state.searching, state.reach = True, _FAR_REACH if lost else _NEAR_REACH
+    for j in range(len(model)):
+        pull = _pull(state, vectors, j, 1.0, 1.0)
+        descent[j] = pull - model[j] if j < len(shift) else pull * state.fit_intercept
+        points[DIRECTION, j] = descent[j]
+    state.iterations += 1
+    return True
+
+
+@jit
+def _go_back(state: Any, model: Array, best: Array, step: Array) -> bool:
+    """Soften a resumed stiffness, or return once to the best point that rounding allowed."""
+    if state.fallback:
+        set_stiffness(state, state.fallback)
+        state.fallback = 0.0
+    elif state.retreated or state.gap <= 4 * state.best_gap:
+        state.status = STALLED
+    else:
+        set_stiffness(state, state.best_stiffness)
+        state.retreated, state.tol = True, 4 * state.best_gap
+    for j in range(len(model)):
+        step[j] = best[j] - model[j]
+    return False
+
+
+@jit
+def search_line(state: Any, slope: float, penalty_curvature: float, bins: Array) -> None:
+    """Choose the step at which the objective's slope, which is piecewise linear, reaches zero.
+
+    The bins give that slope exactly at their ends; inside one, its kinks are taken as one.
+    """
+    stiffness, reach = state.stiffness, state.reach
+    state.slope = slope
+    # In shares t of the reach, the slope is offset + rate * t.
+    offset, rate = slope, reach * (penalty_curvature + stiffness * bins[0, CURVATURE])
+    share, crossed, in_band = -1.0, 0.0, state.in_band
+    for place in range(1, N_BINS + 1):
+        if bins[place, CROSSED] == 0:
+            continue
+        start, end = BIN_ENDS[place - 1] if place > 1 else 0.0, BIN_ENDS[place]
+        before = offset + rate * start
+        if before >= 0:
+            break
+        bend, moment = (
+            reach * stiffness * bins[place, CURVATURE],
+            reach * stiffness * bins[place, MOMENT],
+        )
+        crossed, in_band = crossed + bins[place, CROSSED], in_band + bins[place, ENTERED]
+        after = offset - moment + (rate + bend) * end
+        if after >= 0:
+            share = start + (end - start) * before / (before - after)
+            kink = moment / bend
+            if start <= kink <= end:
+                at_kink = offset + rate * kink
+                share = -offset / rate if at_kink >= 0 else (moment - offset) / (rate + bend)
+            break
+        offset, rate = offset - moment, rate + bend
+    if share < 0:
+        share = 0.0 if offset >= 0 else -offset / rate if rate > -offset else 1.0
+    state.step = reach * share
+    # Updating the sums is worth it while it is less work, and has lost few digits.
+    state.fresh = crossed > in_band or state.drift > 8 * in_band
+
+
+@jit
+def take_step(state: Any, points: Array, bins: Array) -> None:
+    """Move the model along the direction whose kinks `bins` holds, and empty them."""
+    model, direction, descent = points[MODEL], points[DIRECTION], points[DESCENT]
+    if state.searching:
+        slope = curvature = 0.0
+        for j in range(len(model)):
+            slope -= descent[j] * direction[j]
+            curvature += direction[j] ** 2 * (j < len(model) - 1)
+        search_line(state, slope, curvature, bins)
+        clear(bins.reshape(-1))
+    for j in range(len(model)):
+        model[j] += state.step * direction[j]
+
+
+@jit
+def clear(values: Array) -> None:
+    """Fill a vector with zeros."""
+    for k in range(len(values)):
+        values[k] = 0.0
+
+
+@jit
+def reset_sums(state: Any, sums: Sums) -> None:
+    """Empty the sums that the next `measure` makes afresh."""
+    clear(sums.tally)
+    clear(sums.vectors[: IDLE if state.fresh else CAPPED].reshape(-1))
+    if state.fresh:
+        clear(sums.gram.reshape(-1))
