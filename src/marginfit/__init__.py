@@ -12,6 +12,7 @@ _EXPORTS = {
     "estimators.lasso": ["ElasticNet", "Lasso"],
     "estimators.lasso_cv": ["ElasticNetCV", "LassoCV"],
     "estimators.lasso_paths": ["enet_path", "lasso_path"],
+    "estimators.linear_svm": ["LinearSVC", "LinearSVR"],
     "stats.correlation": ["pearson", "spearman"],
     "stats.correlation_result": ["Correlation"],
     "workflow.model_file": ["load", "save"],
