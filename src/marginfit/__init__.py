@@ -13,6 +13,7 @@ _EXPORTS = {
     "estimators.lasso_cv": ["ElasticNetCV", "LassoCV"],
     "estimators.lasso_paths": ["enet_path", "lasso_path"],
     "estimators.linear_svm": ["LinearSVC", "LinearSVR"],
+    "estimators.linear_svm_cv": ["LinearSVCCV", "LinearSVRCV"],
     "stats.correlation": ["pearson", "spearman"],
     "stats.correlation_result": ["Correlation"],
     "workflow.model_file": ["load", "save"],
