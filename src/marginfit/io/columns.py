@@ -45,7 +45,7 @@ def trimmed(cells: Any, missing: tuple[str, ...]) -> Any:
     """The cells without their padding, and null where they are one of the `missing` marks."""
     cells = pc.utf8_trim(cells.cast(pa.string()), _PADDING)
     absent = pc.is_in(cells, _as_array(missing))
-    return pc.if_else(absent, None, cells) if absent.true_count else cells
+    return pc.if_else(absent, None, cells) if pc.any(absent).as_py() else cells
 
 
 @cache
