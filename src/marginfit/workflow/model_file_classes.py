@@ -7,6 +7,9 @@ from importlib import import_module
 
 _CLASSES = {
     "marginfit.core.certificate": ["Certificate"],
+    "marginfit.estimators.kernel_cv": ["SVCCV", "SVRCV"],
+    "marginfit.estimators.svc": ["SVC"],
+    "marginfit.estimators.svr": ["SVR"],
     "marginfit.estimators.lasso": ["ElasticNet", "Lasso"],
     "marginfit.estimators.lasso_cv": ["ElasticNetCV", "LassoCV"],
     "marginfit.estimators.linear_svm": ["LinearSVC", "LinearSVR"],

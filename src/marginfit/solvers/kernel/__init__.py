@@ -1,0 +1,1 @@
+"""The dual solver behind every kernel machine."""
