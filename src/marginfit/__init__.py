@@ -14,6 +14,7 @@ _EXPORTS = {
     "estimators.lasso_paths": ["enet_path", "lasso_path"],
     "estimators.linear_svm": ["LinearSVC", "LinearSVR"],
     "estimators.linear_svm_cv": ["LinearSVCCV", "LinearSVRCV"],
+    "estimators.svc": ["SVC"],
     "stats.correlation": ["pearson", "spearman"],
     "stats.correlation_result": ["Correlation"],
     "workflow.model_file": ["load", "save"],
