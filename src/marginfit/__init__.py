@@ -15,6 +15,7 @@ _EXPORTS = {
     "estimators.linear_svm": ["LinearSVC", "LinearSVR"],
     "estimators.linear_svm_cv": ["LinearSVCCV", "LinearSVRCV"],
     "estimators.svc": ["SVC"],
+    "estimators.svr": ["SVR"],
     "stats.correlation": ["pearson", "spearman"],
     "stats.correlation_result": ["Correlation"],
     "workflow.model_file": ["load", "save"],
