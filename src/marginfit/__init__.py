@@ -9,6 +9,7 @@ __version__ = "0.1.0"
 _EXPORTS = {
     "core.certificate": ["Certificate"],
     "core.errors": ["DependentColumnsWarning", "InputError", "NotSeparableError"],
+    "estimators.kernel_cv": ["SVCCV", "SVRCV"],
     "estimators.lasso": ["ElasticNet", "Lasso"],
     "estimators.lasso_cv": ["ElasticNetCV", "LassoCV"],
     "estimators.lasso_paths": ["enet_path", "lasso_path"],
