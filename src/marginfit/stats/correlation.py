@@ -157,12 +157,12 @@ def _one_pass(design: Design, pairwise: bool = False) -> _Pass:
     if design.n_targets or pairwise:
         size = 8 * pairs.N_FIELDS * design.n_columns ** (1 if design.n_targets else 2)
         require_memory(3 * size * thread_count(), "Correlating pair by pair", "Use fewer columns.")
-        moments = design.reduce(pairs.pair_moments)
-        fields = np.moveaxis(moments.table[:, 0] if design.n_targets else moments.table, -1, 0)
+        paired = design.reduce(pairs.pair_moments)
+        fields = np.moveaxis(paired.table[:, 0] if design.n_targets else paired.table, -1, 0)
         products, n_rows = fields[pairs.XY], fields[pairs.ROWS].astype(np.int64)
         squares, centres = fields[[pairs.XX, pairs.YY]], fields[[pairs.X_ORIGIN, pairs.Y_ORIGIN]]
         left, right = squares
-        complete = n_rows.min() == moments.rows
+        complete = n_rows.min() == paired.rows
         if not design.n_targets:
             _mirror(n_rows)
     else:
@@ -180,7 +180,8 @@ def _one_pass(design: Design, pairwise: bool = False) -> _Pass:
         _mirror(statistic)
         np.fill_diagonal(statistic, np.round(statistic.diagonal()))
     doubtful = (squares < _SAFE_SIZES[0] ** 2) & (np.abs(centres) < _SAFE_SIZES[0] * 1e20)
-    return _Pass(statistic, n_rows, complete and np.isfinite(squares).all(), doubtful.any())
+    complete = complete and np.isfinite(squares).all()
+    return _Pass(statistic, n_rows, bool(complete), bool(doubtful.any()))
 
 
 def _is_short(design: Design) -> TypeGuard[ArrayDesign]:

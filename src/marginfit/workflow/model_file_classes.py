@@ -15,6 +15,11 @@ _CLASSES = {
     "marginfit.estimators.linear_svm": ["LinearSVC", "LinearSVR"],
     "marginfit.estimators.linear_svm_cv": ["LinearSVCCV", "LinearSVRCV"],
     "marginfit.solvers.lasso.path": ["Path"],
+    "marginfit.estimators.sgd": ["SGDClassifier", "SGDRegressor"],
+    "marginfit.solvers.descent.basis": ["Basis", "ColumnSums"],
+    "marginfit.solvers.descent.online": ["DescentState"],
+    "marginfit.solvers.descent.problem": ["DescentHistory"],
+    "marginfit.solvers.descent.walk": ["Walk"],
     # A splitter given as `cv` is a few settings.
     "sklearn.model_selection": [
         "GroupKFold",

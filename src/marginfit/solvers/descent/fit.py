@@ -1,0 +1,141 @@
+"""Gradient descent on a whole design.
+
+Minimises Σ s·loss / Σ s + l1·‖w‖₁ + ½·l2·‖w‖². A model stops when its objective, or its loss on
+held-out rows, has not fallen by `tol` in `patience` epochs. Under the automatic schedule, and on
+held-out rows, `tol` is relative.
+"""
+
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+
+from marginfit.core.certificate import Certificate, Solution
+from marginfit.core.design import ArrayDesign, Block, Design
+from marginfit.core.errors import InputError
+from marginfit.core.progress import Advance, silent
+from marginfit.core.types import Array
+from marginfit.solvers.descent import basis as bases
+from marginfit.solvers.descent import full_batch, steps
+from marginfit.solvers.descent.monitor import Monitor
+from marginfit.solvers.descent.online import DescentState
+from marginfit.solvers.descent.problem import (
+    DescentHistory,
+    Plan,
+    Problem,
+    block_losses,
+    block_weight,
+    mean_losses,
+)
+from marginfit.solvers.descent.rows import hold_out, weighty_batches, whole_block
+from marginfit.solvers.descent.stochastic import natural_step, passes_per_epoch, stochastic_epochs
+from marginfit.solvers.descent.walk import Walk
+
+_MOST_EPOCHS = 1000
+# Without a stopping rule, the automatic schedule still needs to know what progress is.
+_DEFAULT_TOL = 1e-3
+T = dict(wh=10.0)
+
+
+@np.errstate(all="ignore")
+def descend(
+    design: Design,
+    problem: Problem,
+    plan: Plan,
+    seed: int,
+    start: tuple[Array, Array] | None = None,
+    validation_fraction: float | None = None,
+    advance: Advance = silent,
+) -> tuple[Solution, DescentHistory, DescentState]:
+    """Fit all models of the problem; the state lets `online.learn` go on from there."""
+    first = next(weighty_batches(design), None)
+    if first is None:
+        raise InputError("There are no rows with positive weight.")
+    design, held_out = first if isinstance(design, ArrayDesign) else design, None
+    if validation_fraction is not None:
+        design, held_out = hold_out(design, validation_fraction, seed, problem.first_positive >= 0)
+        first = next(weighty_batches(design))
+
+    state, basis, largest = DescentState(seed), None, 1.0
+    if plan.is_auto:
+        state.sums = sums = bases.column_sums(design, whole_block(first))
+        state.rows, state.weight = sums.rows, sums.weight
+    else:
+        state.rows, state.weight, zero = design.reduce(_zero_model, problem)
+        state.zero_loss = float(zero.sum()) / state.weight
+    is_full = plan.batch_size is None or (plan.batch_size >= state.rows and not plan.replace)
+    is_full &= plan.schedule not in ("pa1", "pa2")
+    if plan.is_auto:
+        basis, largest = _choose_basis(design, first, sums, problem, plan, is_full)
+    start = start or bases.start_point(problem, plan, design.n_columns, basis, seed)
+    if basis is not None:
+        reference = np.full(problem.n_models, basis.curvature * basis.target_spread**2)
+    else:
+        reference = zero / state.weight
+        if start[0].any() or start[1].any():
+            losses = mean_losses(design, problem.loss, *start, problem.positives)
+            reference = np.maximum(reference, losses + problem.penalty(start[0]))
+
+    tol, most_epochs = _DEFAULT_TOL if plan.tol is None else plan.tol, _MOST_EPOCHS
+    if plan.is_auto and is_full:  # An epoch is then a single step.
+        tol, most_epochs = tol * full_batch.T["tol"], 10 * most_epochs
+    monitor = Monitor((design, held_out), problem, plan, start, reference, tol)
+    walk = Walk.start(*start, basis, steps.RAMP if plan.is_auto else plan.average_from)
+    epochs: Iterator[None]
+    if not is_full:
+        epochs = stochastic_epochs(walk, monitor, state.rows, state.weight, seed, largest)
+    elif basis is None:
+        epochs = full_batch.plain_epochs(walk, monitor)
+    else:
+        epochs = full_batch.accelerated_epochs(basis, monitor, largest)
+    for _ in islice(epochs, plan.max_iter or most_epochs):
+        advance()
+        if not monitor.active.any():
+            break
+
+    coef, intercept, objective = monitor.coef, monitor.intercept, monitor.objective
+    if not plan.is_auto:
+        objective = mean_losses(design, problem.loss, coef, intercept, problem.positives)
+        monitor.require_bounded(objective)
+        objective += problem.penalty(coef)
+    history = monitor.history()
+    state.steps_taken = max(walk.steps_taken, len(history.loss))
+    state.keep(None if plan.is_auto or held_out else walk, problem, plan, coef, intercept)
+    kind = "full-batch" if is_full else "stochastic" if plan.batch_size == 1 else "mini-batch"
+    certificate = Certificate(
+        float(objective.sum()), None, not monitor.active.any(), len(history.loss), f"{kind} descent"
+    )
+    return Solution(coef, intercept, certificate), history, state
+
+
+def _zero_model(block: Block, problem: Problem) -> tuple[int, float, Array]:
+    """The rows of positive weight, their weight, and the losses of scoring them all zero."""
+    scores = np.zeros((len(block.y), problem.n_models))
+    rows = len(block.y) if block.weight is None else int(np.count_nonzero(block.weight))
+    return rows, block_weight(block), block_losses(block, problem.loss, scores, problem.positives)
+
+
+def _choose_basis(
+    design: Design,
+    first: ArrayDesign,
+    sums: bases.ColumnSums,
+    problem: Problem,
+    plan: Plan,
+    is_full: bool,
+) -> tuple[bases.Basis, float]:
+    """The basis, whitened if an epoch could not cross the flattest direction, and its curvature."""
+    basis = bases.standard_basis(sums, problem, sums.is_sparse and not is_full)
+    size = plan.batch_size or sums.rows
+    may_whiten = bases.may_whiten(sums, problem)
+    if size == 1 and not may_whiten:
+        return basis, 1.0
+    if may_whiten and is_full:
+        return bases.whitened_basis(design, sums, problem), 1.0
+    sample = bases.sample_rows(first, basis)
+    largest = 1.0 if size == 1 else bases.largest_curvature(sample, basis)
+    if may_whiten:
+        epoch_steps = passes_per_epoch(sums.rows, size) * sums.rows / size
+        travel = epoch_steps * natural_step(basis, largest, size)
+        if travel * bases.smallest_curvature(sample, basis, problem) < T["wh"]:
+            return bases.whitened_basis(design, sums, problem), 1.0
+    return basis, largest
