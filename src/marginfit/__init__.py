@@ -15,6 +15,7 @@ _EXPORTS = {
     "estimators.lasso_paths": ["enet_path", "lasso_path"],
     "estimators.linear_svm": ["LinearSVC", "LinearSVR"],
     "estimators.linear_svm_cv": ["LinearSVCCV", "LinearSVRCV"],
+    "estimators.sgd": ["SGDClassifier", "SGDRegressor"],
     "estimators.svc": ["SVC"],
     "estimators.svr": ["SVR"],
     "stats.correlation": ["pearson", "spearman"],
