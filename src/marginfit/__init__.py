@@ -18,6 +18,7 @@ _EXPORTS = {
     "estimators.sgd": ["SGDClassifier", "SGDRegressor"],
     "estimators.svc": ["SVC"],
     "estimators.svr": ["SVR"],
+    "solvers.descent.problem": ["DescentHistory", "DivergenceError"],
     "stats.correlation": ["pearson", "spearman"],
     "stats.correlation_result": ["Correlation"],
     "workflow.model_file": ["load", "save"],
