@@ -1,0 +1,261 @@
+"""`scan`: files of any size, as rows that an estimator's `fit` accepts."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from marginfit.core.design import Block, Design, merge_all
+from marginfit.core.errors import InputError
+from marginfit.core.inputs import label_totals, require_valid_weights
+from marginfit.core.types import Array
+from marginfit.io.options import ColumnType
+from marginfit.io.read import Paths, ReadOptions
+from marginfit.workflow import roles
+from marginfit.workflow.cells import kind_of, numbers
+from marginfit.workflow.encoding import Encoding
+from marginfit.workflow.features import NumberFeature
+from marginfit.workflow.learning import Style, learn_category
+from marginfit.workflow.options import TableOptions, choose, make_options
+from marginfit.workflow.profile import Profile, require_references
+from marginfit.workflow.rows import Rows, narrow_slices
+from marginfit.workflow.sources import new_rows, training_rows
+from marginfit.workflow.survey import MOST_LEVELS, Questions, RowFilter, survey
+from marginfit.workflow.target import ClassTarget, NumberTarget, learn_classes
+from marginfit.workflow.wording import quoted, tally
+
+Result = TypeVar("Result")
+
+
+class Scan(Design):
+    """Rows of files, which each pass reads anew. `marginfit.scan` makes one.
+
+    Attributes
+    ----------
+    column_names : list of str
+        The columns of X: a category gives one indicator for each level but the reference.
+    n_rows : int
+        For text files of numbers, the first use of this counts the rows.
+    notes : list of str
+        What was left out, and how the files were read.
+    encoding : Encoding
+        How a batch becomes X.
+    """
+
+    def __init__(
+        self, rows: Rows, encoding: Encoding, has_target: bool, complete: "_Complete | None" = None
+    ) -> None:
+        self.rows, self.encoding, self._complete = rows, encoding, complete
+        self.column_names = encoding.names
+        self.n_columns, self.n_targets = len(self.column_names), int(has_target)
+        self._reader = _BlockReader(encoding, rows.schema, has_target, complete)
+        if has_target and isinstance(target := encoding.target, ClassTarget):
+            totals = dict(enumerate(map(float, target.counts)))
+            if encoding.weights is not None or complete is None:
+                totals = self.reduce(_count_codes)
+            self.class_totals = {label: totals.get(i, 0.0) for i, label in enumerate(target.values)}
+
+    @property
+    def n_rows(self) -> int:  # type: ignore[override]
+        return self.rows.count() if self._complete is None else self._complete.n_rows
+
+    @property
+    def notes(self) -> list[str]:
+        return [*self.rows.notes, *(self._complete.notes if self._complete else ())]
+
+    def reduce(self, function: Callable[..., Result], *args: Any) -> Result:
+        return self.rows.reduce(self._reader, function, args)
+
+    def __repr__(self) -> str:
+        target = self.encoding.target.name if self.n_targets else None
+        return f"Scan({self.n_columns} columns, target={target!r})"
+
+
+class _Complete(NamedTuple):
+    """The rows without a missing cell."""
+
+    row_filter: RowFilter
+    n_rows: int
+    # For the first row of each batch, how many complete rows come before it.
+    starts: dict[int, int]
+    notes: list[str]
+
+
+class _BlockReader:
+    """Calls a function on the blocks of X, y and weights that a batch makes."""
+
+    def __init__(
+        self, encoding: Encoding, schema: pa.Schema, has_target: bool, complete: _Complete | None
+    ) -> None:
+        self.encoding, self.has_target, self.complete = encoding, has_target, complete
+        self.width = encoding.dense_width
+        self.positions = [schema.get_field_index(name) for name in encoding.columns]
+        plain_types = (pa.float64(), pa.float32(), pa.int64())
+        self.is_plain = all(
+            isinstance(feature, NumberFeature) and schema.field(position).type in plain_types
+            for feature, position in zip(encoding.features, self.positions, strict=True)
+        )
+
+    def __call__(
+        self, table: pa.Table, start: int, function: Callable[..., Result], args: tuple[Any, ...]
+    ) -> Result | None:
+        if self.complete is not None:
+            if start not in self.complete.starts:
+                return None
+            table, start = self.complete.row_filter.apply(table)[0], self.complete.starts[start]
+        slices = narrow_slices(table, self.width)
+        return merge_all(function(self._block(part, start + i), *args) for i, part in slices)
+
+    def _block(self, table: pa.Table, start: int) -> Block:
+        target, y = self.encoding.target, np.empty((table.num_rows, 0))
+        if self.has_target:
+            y = target.encode(target.read(table, ()))[:, None]
+            if isinstance(target, ClassTarget) and y.min() < 0:
+                raise InputError(f"Row {start + y.argmin()} has no class that the first scan met.")
+        if (weight := self.encoding.weight(table)) is not None:
+            require_valid_weights(weight, start)
+        return Block(self._matrix(table), y, weight, start)
+
+    def _matrix(self, table: pa.Table) -> Array:
+        if not self.is_plain:
+            return self.encoding.matrix(table)
+        # One call copies all the columns, without the interpreter's lock.
+        (batch,) = table.select(self.positions).combine_chunks().to_batches()
+        return batch.to_tensor(null_to_nan=True, row_major=False).to_numpy()
+
+
+def _count_codes(block: Block) -> dict[Any, float]:
+    return label_totals(block.y[:, 0], block.weight)
+
+
+def scan(
+    paths: Paths,
+    target: str | None = None,
+    *,
+    features: Sequence[str] | None = None,
+    drop: Sequence[str] = (),
+    categorical: Sequence[str] = (),
+    reference: Mapping[str, str] | None = None,
+    max_levels: int = 200,
+    weights: str | None = None,
+    missing: str = "error",
+    like: Scan | None = None,
+    memory: str | int | None = None,
+    scheduler: str | None = None,
+    verbose: bool = False,
+    read: ReadOptions | None = None,
+) -> Scan:
+    """Open CSV or Parquet files as one table that is never held in memory.
+
+    Pass the result in place of X, with no y: `LinearRegression().fit(scan("data/", "y"))`.
+    Numbers are used as they are, dates as days since 1970, and text as categories. Finding the
+    levels of categories, or the rows to drop, takes a pass now; otherwise nothing is read yet.
+
+    Parameters
+    ----------
+    paths : path, folder, glob, or a list of them
+    target : str, optional
+        The column to predict.
+    features : list of str, optional
+        The only columns to use.
+    drop : list of str
+        Columns to leave out.
+    categorical : list of str
+        Columns of numbers to treat as categories.
+    reference : dict, optional
+        The reference level of a category, in place of its commonest.
+    max_levels : int
+        The rarest levels of a category with more than this many are pooled.
+    weights : str, optional
+        The column that serves as `sample_weight`.
+    missing : {"error", "drop"}
+        What to do about rows with a missing cell.
+    like : Scan, optional
+        Make the same columns as this earlier scan and keep every row, as `predict` needs.
+    memory : str or int, optional
+        A budget such as "500MB", which limits the size and number of batches in hand.
+    scheduler : str, optional
+        The address of a Dask scheduler whose workers read the files, or "local" to start one.
+    verbose : bool
+        Show a progress bar for each pass.
+    read : ReadOptions, optional
+        The delimiter, marks of missing values and so on.
+    """
+    read = read or ReadOptions()
+    memory, scheduler = memory or read.memory, scheduler or read.scheduler
+    read = replace(read, streamed=True, memory=memory, scheduler=scheduler, progress=verbose)
+    if like is not None:
+        return _scan_like(paths, like.encoding, target, weights, read)
+    settings = {"features": features, "drop": drop, "categorical": categorical}
+    options = make_options(
+        {"target": target, "weights": weights, "reference": reference, "max_levels": max_levels}
+        | settings
+    )
+    rows, options = training_rows(paths, options, read)
+    names, _ = roles.candidates(rows.schema, options)
+    kinds = {name: kind_of(rows.schema.field(name).type) for name in rows.schema.names}
+    if not names or "sparse" in kinds.values():
+        raise InputError(f"scan needs a table with feature columns; this has {quoted(kinds)}.")
+    if options.weights is not None and kinds[options.weights] != "number":
+        raise InputError(f"The weights in {options.weights!r} must be numbers.")
+    # A missing number stays NaN, which a fit reports by its row and column.
+    plain = {
+        name: NumberFeature(name, -np.inf, np.inf, np.nan, origin=0 if kind == "date" else None)
+        for name, kind in kinds.items()
+    }
+    goal = NumberTarget(options.target or "", -np.inf, np.inf)
+    encoding = Encoding(goal, tuple(plain[name] for name in names), weights=options.weights)
+    texts = [name for name in (*names, options.target) if name and kinds[name] == "text"]
+    if choose("missing", missing, ("error", "drop")) == "error" and not texts:
+        return Scan(rows, encoding, options.target is not None)
+    return _survey(rows, options, encoding, texts, missing)
+
+
+def _survey(
+    rows: Rows, options: TableOptions, encoding: Encoding, texts: list[str], missing: str
+) -> Scan:
+    """Find the levels of the categories in `texts`, and the complete rows, in one pass."""
+    required = filter(None, (options.target, options.weights, *encoding.columns))
+    row_filter = RowFilter(tuple(dict.fromkeys(required)))
+    found = survey(rows, row_filter, Questions({}, dict.fromkeys(texts, MOST_LEVELS)))
+    gaps = {str(name): lacking for name, lacking in found.left_out.items() if lacking}
+    if gaps and missing == "error":
+        raise InputError(f"Cells are missing in {tally(gaps)}. Pass missing='drop' to skip them.")
+    if not found.n_rows:
+        raise InputError("The files have no complete row.")
+    if endless := [name for name in texts if found.levels[name].levels is None]:
+        raise InputError(f"{quoted(endless)} has over {MOST_LEVELS:,} levels. Name it in drop.")
+    notes = [f"Left out {sum(gaps.values()):,} incomplete rows: {tally(gaps)}."] if gaps else []
+
+    profile = Profile(options, rows.schema, "", missing, texts, row_filter, found, {}, [])
+    require_references(profile)
+    features = tuple(
+        learn_category(each.name, profile, Style()) if each.name in texts else each
+        for each in encoding.features
+    )
+    encoding = replace(encoding, features=features)
+    if options.target in texts:
+        classes = learn_classes(options.target, pa.string(), found.levels[options.target])
+        encoding = replace(encoding, target=classes)
+    complete = _Complete(row_filter, found.n_rows, found.starts(), notes)
+    return Scan(rows, encoding, options.target is not None, complete)
+
+
+def _scan_like(
+    paths: Paths, encoding: Encoding, target: str | None, weights: str | None, read: ReadOptions
+) -> Scan:
+    is_text = isinstance(encoding.target, ClassTarget)
+    also: dict[str, ColumnType] = {} if weights is None else {weights: "number"}
+    if target is not None:
+        also[target] = "text" if is_text else "number"
+    rows, known_as = new_rows(paths, encoding, also, read)
+    spelled = {known: name for name, known in known_as.items()}
+    if lacking := [name for name in also if name not in spelled]:
+        raise InputError(f"The files have no column {quoted(lacking)}.")
+    if respelled := [known for known in encoding.columns if spelled[known] != known]:
+        raise InputError(f"The files spell {quoted(respelled)} in another letter case.")
+    goal = replace(encoding.target, name=spelled.get(target or "", ""))
+    encoding = replace(encoding, target=goal, weights=spelled.get(weights or ""))
+    return Scan(rows, encoding, target is not None)
