@@ -22,6 +22,7 @@ _EXPORTS = {
     "stats.correlation": ["pearson", "spearman"],
     "stats.correlation_result": ["Correlation"],
     "workflow.model_file": ["load", "save"],
+    "workflow.scanning": ["Scan", "scan"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_MODULE_OF)
