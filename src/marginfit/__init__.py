@@ -13,6 +13,7 @@ _EXPORTS = {
     "estimators.lasso": ["ElasticNet", "Lasso"],
     "estimators.lasso_cv": ["ElasticNetCV", "LassoCV"],
     "estimators.lasso_paths": ["enet_path", "lasso_path"],
+    "estimators.least_squares": ["LinearRegression"],
     "estimators.linear_svm": ["LinearSVC", "LinearSVR"],
     "estimators.linear_svm_cv": ["LinearSVCCV", "LinearSVRCV"],
     "estimators.sgd": ["SGDClassifier", "SGDRegressor"],
