@@ -16,6 +16,7 @@ _EXPORTS = {
     "estimators.least_squares": ["LinearRegression"],
     "estimators.linear_svm": ["LinearSVC", "LinearSVR"],
     "estimators.linear_svm_cv": ["LinearSVCCV", "LinearSVRCV"],
+    "estimators.ridge": ["Ridge"],
     "estimators.sgd": ["SGDClassifier", "SGDRegressor"],
     "estimators.svc": ["SVC"],
     "estimators.svr": ["SVR"],
