@@ -17,6 +17,7 @@ _EXPORTS = {
     "estimators.linear_svm": ["LinearSVC", "LinearSVR"],
     "estimators.linear_svm_cv": ["LinearSVCCV", "LinearSVRCV"],
     "estimators.ridge": ["Ridge"],
+    "estimators.ridge_cv": ["RidgeCV"],
     "estimators.sgd": ["SGDClassifier", "SGDRegressor"],
     "estimators.svc": ["SVC"],
     "estimators.svr": ["SVR"],
