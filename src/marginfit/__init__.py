@@ -16,6 +16,7 @@ _EXPORTS = {
     "estimators.least_squares": ["LinearRegression"],
     "estimators.linear_svm": ["LinearSVC", "LinearSVR"],
     "estimators.linear_svm_cv": ["LinearSVCCV", "LinearSVRCV"],
+    "estimators.polynomial": ["PolynomialRegression"],
     "estimators.ridge": ["Ridge"],
     "estimators.ridge_cv": ["RidgeCV"],
     "estimators.sgd": ["SGDClassifier", "SGDRegressor"],
