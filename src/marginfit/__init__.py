@@ -17,6 +17,7 @@ _EXPORTS = {
     "estimators.linear_svm": ["LinearSVC", "LinearSVR"],
     "estimators.linear_svm_cv": ["LinearSVCCV", "LinearSVRCV"],
     "estimators.polynomial": ["PolynomialRegression"],
+    "estimators.polynomial_cv": ["PolynomialRegressionCV"],
     "estimators.ridge": ["Ridge"],
     "estimators.ridge_cv": ["RidgeCV"],
     "estimators.sgd": ["SGDClassifier", "SGDRegressor"],
