@@ -24,6 +24,7 @@ _EXPORTS = {
     "estimators.svc": ["SVC"],
     "estimators.svr": ["SVR"],
     "solvers.descent.problem": ["DescentHistory", "DivergenceError"],
+    "stats.collinearity": ["collinearity"],
     "stats.correlation": ["pearson", "spearman"],
     "stats.correlation_result": ["Correlation"],
     "workflow.model_file": ["load", "save"],
