@@ -8,7 +8,7 @@ __version__ = "0.1.0"
 # Names load on first use, so that importing the package costs nothing.
 _EXPORTS = {
     "core.certificate": ["Certificate"],
-    "core.errors": ["DependentColumnsWarning", "InputError", "NotSeparableError"],
+    "core.errors": ["DependentColumnsWarning", "InputError", "NotSeparableError", "TooLargeError"],
     "estimators.kernel_cv": ["SVCCV", "SVRCV"],
     "estimators.lasso": ["ElasticNet", "Lasso"],
     "estimators.lasso_cv": ["ElasticNetCV", "LassoCV"],
