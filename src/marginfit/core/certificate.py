@@ -46,10 +46,15 @@ class Solution(NamedTuple):
     certificate: Certificate
 
 
+def scaled_gap(excess: float, objective: float, null_objective: float) -> float:
+    """The gap of an objective that lies at most `excess` above the optimum."""
+    scale = max(objective, _OBJECTIVE_FLOOR * null_objective)
+    return float(max(excess, 0.0) / scale) if scale > 0 else 0.0
+
+
 def relative_gap(objective: float, dual_bound: float, null_objective: float) -> float:
     """The gap as certificates state it; `null_objective` is the intercept-only objective."""
-    scale = max(objective, _OBJECTIVE_FLOOR * null_objective)
-    return float(max(objective - dual_bound, 0.0) / scale) if scale > 0 else 0.0
+    return scaled_gap(objective - dual_bound, objective, null_objective)
 
 
 def combine(certificates: Iterable[Certificate]) -> Certificate:

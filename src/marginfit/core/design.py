@@ -173,7 +173,7 @@ class ArrayDesign(Design):
         weight = None if self.weight is None else self.weight[rows]
         return ArrayDesign(self.by_rows[rows], self.y[rows], weight, self.column_names)
 
-    def with_targets(self, targets: Array) -> "ArrayDesign":
+    def with_targets(self, targets: Array | slice) -> "ArrayDesign":
         """The same rows with only the given targets."""
         y = np.ascontiguousarray(self.y[:, targets])
         return ArrayDesign(self.X, y, self.weight, self.column_names)
@@ -247,6 +247,11 @@ class MappedDesign(Design):
         widens = self.n_columns > self.source.n_columns
         most_rows = max(256, BLOCK_VALUES // 4 // self.n_columns) if widens else self.n_rows
         return self.source.reduce(_call_mapped, self.transform, most_rows, function, args)
+
+
+def source_of(design: Design) -> Design:
+    """The design whose rows are stored, beneath any that map them."""
+    return source_of(design.source) if isinstance(design, MappedDesign) else design
 
 
 def _call_mapped(

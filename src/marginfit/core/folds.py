@@ -5,9 +5,9 @@ from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.model_selection import KFold, check_cv
+from sklearn.model_selection import BaseCrossValidator, KFold, check_cv
 
-from marginfit.core.design import ArrayDesign, Block, Design, MappedDesign, merge, merge_all
+from marginfit.core.design import ArrayDesign, Block, Design, merge, merge_all, source_of
 from marginfit.core.errors import InputError
 from marginfit.core.moments import (
     Moments,
@@ -27,10 +27,25 @@ class SplitMoments(NamedTuple):
     test: Moments
 
 
+class InterleavedFolds(BaseCrossValidator):
+    """Row i is held out in fold i mod `n_splits`, which suits sorted rows and needs no shuffle."""
+
+    def __init__(self, n_splits: int = 5) -> None:
+        self.n_splits = n_splits
+
+    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+        return self.n_splits
+
+    def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[Array, Array]]:
+        _require_rows_for_folds(X.shape[0], self.n_splits)
+        folds = np.arange(X.shape[0]) % self.n_splits
+        for fold in range(self.n_splits):
+            yield np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
+
+
 def index_splits(design: Design, cv: Any, groups: Any = None) -> list[tuple[Array, Array]]:
     """The training and held-out row indices of each split of any scikit-learn `cv`."""
-    while isinstance(design, MappedDesign):
-        design = design.source
+    design = source_of(design)
     X, y = np.empty((design.n_rows, 0)), None
     if isinstance(design, ArrayDesign):
         X, y = design.X, design.y[:, 0] if design.n_targets == 1 else design.y
@@ -47,9 +62,13 @@ def _as_indices(rows: Any) -> Array:
     return np.flatnonzero(rows) if rows.dtype == bool else rows.astype(np.intp, copy=False)
 
 
-def _consecutive_edges(n_rows: int, n_folds: int) -> list[int]:
+def _require_rows_for_folds(n_rows: int, n_folds: int) -> None:
     if n_folds > n_rows:
         raise InputError(f"Cannot make {n_folds} folds from n_samples={n_rows} rows.")
+
+
+def _consecutive_edges(n_rows: int, n_folds: int) -> list[int]:
+    _require_rows_for_folds(n_rows, n_folds)
     size, longer = divmod(n_rows, n_folds)
     return [fold * size + min(fold, longer) for fold in range(n_folds + 1)]
 
@@ -70,6 +89,12 @@ def _counted(block: Block, counts: Array, precision: Precision) -> Moments | Non
         return None
     weight = None if block.weight is None else block.weight[rows]
     return block_moments(Block(block.X[rows], block.y[rows], weight, 0), precision)
+
+
+def _by_turn(block: Block, n_folds: int, precision: Precision) -> dict[int, Moments | None]:
+    return _by_label(
+        block._replace(start=0), (block.start + np.arange(len(block.y))) % n_folds, precision
+    )
 
 
 def _by_label(block: Block, labels: Array, precision: Precision) -> dict[int, Moments | None]:
@@ -103,14 +128,18 @@ def split_moments(
 ) -> tuple[Moments, list[SplitMoments]]:
     """The moments of all rows, and of both sides of each split.
 
-    Splits that partition the rows cost one pass together, and unshuffled k-fold makes no index
-    arrays. Other splitters cost one pass over each side of each split.
+    Splits that partition the rows cost one pass together, and consecutive or interleaved folds
+    make no index arrays. Other splitters cost one pass over each side of each split.
     """
     splitter = check_cv(cv)
     if type(splitter) is KFold and not splitter.shuffle:
         require_room_for_moments(design, 3 * splitter.n_splits)
         edges = _consecutive_edges(design.n_rows, splitter.n_splits)
         by_fold = design.reduce(_by_range, edges, precision)
+    elif isinstance(splitter, InterleavedFolds):
+        require_room_for_moments(design, 3 * splitter.n_splits)
+        by_fold = design.reduce(_by_turn, splitter.n_splits, precision) or {}
+        _require_rows_for_folds(len(by_fold), splitter.n_splits)
     else:
         splits = index_splits(design, splitter, groups)
         require_room_for_moments(design, 3 * len(splits))

@@ -24,6 +24,11 @@ def is_dask(values: Any) -> bool:
     return hasattr(type(values), "__dask_graph__")
 
 
+def column_names_of(X: Any) -> list[str] | None:
+    """The column names of a data frame; None for anything else."""
+    return [str(name) for name in X.columns] if hasattr(X, "columns") else None
+
+
 def require_in_memory(rows: Any, what: str, remedy: str = "") -> None:
     """Refuse, before anything is read, rows that can only be passed over."""
     if is_dask(rows) or (isinstance(rows, Design) and not isinstance(rows, ArrayDesign)):

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from marginfit.core import double_double as dd
-from marginfit.core.design import Block, Design
+from marginfit.core.design import ArrayDesign, Block, Design, source_of
 from marginfit.core.errors import InputError
 from marginfit.core.gram import shifted_gram, works_sparsely
 from marginfit.core.memory import require_memory
@@ -63,7 +63,8 @@ class Moments:
         """The weighted means, as double-double values."""
         return dd.add_multiple(self._mean_offset(), (1.0, 0.0), dd.widen(self.origin))
 
-    def _sums_about(self, origin: Array) -> Array:
+    def sums_about(self, origin: Array) -> Array:
+        """`sums`, as they would be about another origin."""
         step = np.zeros((2, 1, len(origin) + 1))
         step[:, 0, :-1] = dd.difference(self.origin, origin)
         sums = dd.add_product(self.sums.copy(), step.transpose(0, 2, 1), self.sums[:, -1:])
@@ -72,13 +73,19 @@ class Moments:
     def precise_second_moments(self, centred: bool = True) -> Array:
         """`second_moments`, as double-double values."""
         if not centred:
-            return self._sums_about(np.zeros_like(self.origin))[:, :-1, :-1].copy()
+            return self.sums_about(np.zeros_like(self.origin))[:, :-1, :-1].copy()
         offset = -self._mean_offset()[:, :, None]
         return dd.add_product(self.sums[:, :-1, :-1].copy(), offset, self.sums[:, -1:, :-1])
 
     def second_moments(self, centred: bool = True) -> Array:
         """Σ s z zᵀ, not divided by the weight, with z = [x y] less its mean if `centred`."""
         return self.precise_second_moments(centred)[0]
+
+    def select(self, columns: Array, targets: Array) -> "Moments":
+        """The moments of some columns and targets, given by their indices."""
+        variables = np.concatenate((columns, self.n_columns + targets, [-1]))
+        sums = np.ascontiguousarray(self.sums[:, variables[:, None], variables])
+        return replace(self, n_columns=len(columns), origin=self.origin[variables[:-1]], sums=sums)
 
     def residual_sums(self, coef: Array, intercept: Array | float, target: int = 0) -> Array:
         """Σ s (y - X w - b)² for each row w of `coef` and its intercept b."""
@@ -104,7 +111,7 @@ class Moments:
             self.n_columns,
             self.rows + other.rows,
             heavy.origin,
-            dd.add_multiple(light._sums_about(heavy.origin), (1.0, 0.0), heavy.sums),
+            dd.add_multiple(light.sums_about(heavy.origin), (1.0, 0.0), heavy.sums),
             self.precise and other.precise,
             max(self.rounding, other.rounding),
             self.log_weight + other.log_weight,
@@ -206,6 +213,11 @@ def require_finite_moments(moments: Moments, design: Design) -> Moments:
     if not moments.rows:
         raise InputError("There are no rows with positive weight.")
     return moments
+
+
+def first_precision(design: Design) -> Precision:
+    """The precision to try first: the cheapest if a second pass is cheap, else one that serves."""
+    return "working" if isinstance(source_of(design), ArrayDesign) else "adaptive"
 
 
 def moments_of(design: Design, precision: Precision = "working") -> Moments:

@@ -21,16 +21,8 @@ class _ThreadState(threading.local):
     n_jobs: int | None = None
     # Set once this thread runs one of several parallel tasks: its own work is then serial.
     abandoned: threading.Event | None = None
-
-
-class _Pool:
-    """The workers, and who holds BLAS at one thread."""
-
-    def __init__(self) -> None:
-        self.executor = ThreadPoolExecutor(_cores(), "marginfit", _limit_this_thread)
-        self.blas_owner = threading.Lock()
-        self.blas_threads_before: int | None = None
-        self.blas_limiter: Any = None
+    # Set inside `serial_blas`: the threads that BLAS was allowed outside it.
+    allowed: int | None = None
 
 
 class _Abandoned(BaseException):
@@ -43,21 +35,70 @@ def _cores() -> int:
 
 
 @cache
-def _blas() -> Any:
+def _controller() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
-def _limit_this_thread() -> None:
-    # These builds keep a limit for each thread, which `serial_blas` cannot reach.
-    for library in _blas().lib_controllers:
-        if library.internal_api == "mkl" or getattr(library, "threading_layer", "") == "openmp":
-            library.set_num_threads(1)
+@cache
+def _blas(*, per_thread: bool) -> list[Any]:
+    """The BLAS libraries that keep a limit for each thread, or those with one for the process."""
+    return [
+        library
+        for library in _controller().lib_controllers
+        if per_thread
+        == (library.internal_api == "mkl" or getattr(library, "threading_layer", "") == "openmp")
+    ]
+
+
+def _set_limits(libraries: list[Any], limits: list[int]) -> None:
+    for library, limit in zip(libraries, limits, strict=True):
+        library.set_num_threads(limit)
+    if libraries:
+        # threadpoolctl ignores other threads until the one that set a limit leaves such a block.
+        with _controller().limit(limits=None):
+            pass
+
+
+def _limit_to_one(libraries: list[Any]) -> list[int]:
+    before = [library.num_threads for library in libraries]
+    _set_limits(libraries, [1] * len(libraries))
+    return before
+
+
+class _Pool:
+    """The workers, and a count of the threads that need the process's BLAS to be serial."""
+
+    def __init__(self) -> None:
+        self.executor = ThreadPoolExecutor(
+            _cores(), "marginfit", lambda: _limit_to_one(_blas(per_thread=True))
+        )
+        self.lock = threading.Lock()
+        self.holders: set[int] = set()
+        self.limits_before: list[int] = []
+
+    def hold(self) -> None:
+        with self.lock:
+            if not self.holders:
+                self.limits_before = _limit_to_one(_blas(per_thread=False))
+            self.holders.add(threading.get_ident())
+
+    def release(self) -> None:
+        with self.lock:
+            if self.holders == {threading.get_ident()}:
+                _set_limits(_blas(per_thread=False), self.limits_before)
+            self.holders.discard(threading.get_ident())
+
+    def users_limits(self) -> list[int]:
+        with self.lock:
+            if self.holders:
+                return self.limits_before
+            return [library.num_threads for library in _blas(per_thread=False)]
 
 
 def _rebuild_after_fork() -> None:
     global _pool
-    if _pool.blas_limiter is not None:
-        _pool.blas_limiter.__exit__(None, None, None)
+    if _pool.holders:
+        _set_limits(_blas(per_thread=False), _pool.limits_before)
     _pool = _Pool()
 
 
@@ -67,16 +108,18 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_rebuild_after_fork)
 
 
-def _blas_threads() -> int:
-    before = _pool.blas_threads_before
-    return before or min((lib.num_threads for lib in _blas().lib_controllers), default=_cores())
+def _allowed_threads() -> int:
+    if _state.allowed is not None:
+        return _state.allowed
+    own = (library.num_threads for library in _blas(per_thread=True))
+    return min([_cores(), *_pool.users_limits(), *own])
 
 
 def thread_count() -> int:
     """The threads that may be used here, after `n_jobs` and threadpoolctl or joblib limits."""
     if _state.abandoned is not None:
         return 1
-    allowed = min(_cores(), _blas_threads())
+    allowed = _allowed_threads()
     n_jobs = _state.n_jobs
     if n_jobs is None:
         return allowed
@@ -87,20 +130,22 @@ def thread_count() -> int:
 def serial_blas() -> Iterator[None]:
     """Hold BLAS at one thread, so that its threads do not compete with the pool's.
 
-    The limit is global, so only the first thread to arrive sets and restores it. Entering
-    again is cheap: put this around a loop that calls `map_tasks` many times.
+    The first thread to arrive sets the limit, and the last to leave restores it. Entering again
+    is free: put this around a loop that calls `map_tasks` many times.
     """
-    pool = _pool
-    if not pool.blas_owner.acquire(blocking=False):
+    if _state.allowed is not None or _state.abandoned is not None:
         yield
         return
+    pool, allowed, own = _pool, _allowed_threads(), _blas(per_thread=True)
+    own_before = _limit_to_one(own)
     try:
-        pool.blas_threads_before = _blas_threads()
-        with _blas().limit(limits=1) as pool.blas_limiter:
-            yield
+        _state.allowed = allowed
+        pool.hold()
+        yield
     finally:
-        pool.blas_threads_before = pool.blas_limiter = None
-        pool.blas_owner.release()
+        _state.allowed = None
+        pool.release()
+        _set_limits(own, own_before)
 
 
 @contextmanager
@@ -111,7 +156,7 @@ def use_threads(n_jobs: int | None) -> Iterator[None]:
         return
     previous, _state.n_jobs = _state.n_jobs, n_jobs
     try:
-        if thread_count() < _blas_threads():
+        if thread_count() < _allowed_threads():
             with serial_blas():
                 yield
         else:

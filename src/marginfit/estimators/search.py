@@ -96,7 +96,8 @@ def _r_squared(model: Any, X: Matrix, y: Array, weight: Array | None) -> float:
     return float(r2_score(y, model.predict(X), sample_weight=weight))
 
 
-def _choose_scorer(estimator: Any, weighted: bool) -> Scorer:
+def choose_scorer(estimator: Any, weighted: bool) -> Scorer:
+    """The estimator's `scoring` as a function of (model, X, y, weight)."""
     scoring = estimator.scoring
     if scoring is None:
         return _accuracy if is_classifier(estimator) else _r_squared
@@ -142,7 +143,7 @@ def search(
     splits = [Split(np.asarray(a), np.asarray(b)) for a, b in splitter.split(X, y, groups)]
     if not splits:
         raise InputError("The 'cv' parameter gave no folds.")
-    scorer = _choose_scorer(estimator, sample_weight is not None)
+    scorer = choose_scorer(estimator, sample_weight is not None)
     settings = list(ParameterGrid(dict(others or {})))
     order = np.argsort(Cs, kind="stable")
     shape = (len(Cs), len(settings), len(splits))

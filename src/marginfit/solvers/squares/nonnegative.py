@@ -1,0 +1,90 @@
+"""Least squares and ridge with w ≥ 0, by an active set over the unconstrained solvers."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from marginfit.core.certificate import Certificate, scaled_gap
+from marginfit.core.threads import checkpoint
+from marginfit.core.types import Array
+from marginfit.solvers.squares.problem import EPSILON, SquaresFit
+
+
+class Subproblems(NamedTuple):
+    """One target's problem, as the active set sees it."""
+
+    solve: Callable[[Array], SquaresFit]  # The unconstrained fit on the given columns.
+    descent: Callable[[Array], Array]  # Minus half the gradient, at given coefficients.
+    norms: Array  # Of the centred, penalised columns.
+    null_objective: float
+    null_intercept: float
+
+
+class _Point(NamedTuple):
+    coef: Array
+    fit: SquaresFit
+
+    @property
+    def objective(self) -> float:
+        return self.fit.certificate.objective
+
+
+def _solve_on(sub: Subproblems, is_free: Array) -> _Point:
+    checkpoint()
+    coef = np.zeros(len(is_free))
+    if not is_free.any():
+        certificate = Certificate(sub.null_objective, 0.0, True, 1, "intercept")
+        return _Point(coef, SquaresFit(coef[None], np.array([sub.null_intercept]), certificate, 0))
+    fit = sub.solve(np.flatnonzero(is_free))
+    coef[is_free] = fit.coef[0]
+    return _Point(coef, fit)
+
+
+def _bold_step(sub: Subproblems, is_free: Array) -> _Point:
+    """Solve, dropping all negative columns at once, until none is negative."""
+    while (point := _solve_on(sub, is_free)).coef.min() < 0:
+        is_free = point.coef > 0
+    return point
+
+
+def _safe_step(sub: Subproblems, coef: Array, entering: int) -> _Point:
+    """Lawson and Hanson's step: free one column, and go back to each first zero crossing."""
+    is_free = coef > 0
+    is_free[entering] = True
+    while (point := _solve_on(sub, is_free)).coef.min() < 0:
+        negative = np.flatnonzero(point.coef < 0)
+        reach = coef[negative] / (coef[negative] - point.coef[negative])
+        coef = np.maximum(coef + reach.min() * (point.coef - coef), 0.0)
+        is_free[negative[reach == reach.min()]] = False
+    return point
+
+
+def solve_nonnegative(sub: Subproblems) -> SquaresFit:
+    """Minimise over w ≥ 0. Stops when no zero column's gradient exceeds its rounding error.
+
+    Each round frees every column that would gain. If that does not lower the objective, it
+    takes a step that must, so the method is finite; a round that neither lowers ends it too.
+    """
+    point = _solve_on(sub, np.zeros(len(sub.norms), dtype=bool))
+    per_norm = np.divide(1.0, sub.norms, np.zeros_like(sub.norms), where=sub.norms > 0)
+    rounds = 0
+    while True:
+        rounds += 1
+        gain = np.where(point.coef > 0, 0.0, np.maximum(sub.descent(point.coef), 0.0)) * per_norm
+        is_gaining = gain > 8 * EPSILON * (np.sqrt(sub.null_objective) + sub.norms @ point.coef)
+        if not is_gaining.any():
+            break
+        better = _bold_step(sub, is_gaining | (point.coef > 0))
+        if not better.objective < point.objective:
+            better = _safe_step(sub, point.coef, int(gain.argmax()))
+        if not better.objective < point.objective:
+            break
+        point = better
+    inner = point.fit.certificate
+    gap = (inner.gap or 0.0) + scaled_gap(float(gain @ gain), point.objective, sub.null_objective)
+    certificate = replace(inner, gap=gap, iterations=rounds, solver=f"active-set/{inner.solver}")
+    free = np.flatnonzero(point.coef)
+    dependent = free[point.fit.dependent].tolist() if len(free) == point.fit.coef.shape[1] else []
+    return SquaresFit(point.coef[None], point.fit.intercept, certificate, point.fit.rank, dependent)

@@ -1,0 +1,62 @@
+"""The least-squares problem, and what its solvers return."""
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from marginfit.core.certificate import Certificate, combine, scaled_gap
+from marginfit.core.moments import Moments
+from marginfit.core.types import Array
+
+EPSILON = 2.0**-52
+DEFAULT_TOL = 1e-14
+
+
+class Squares(NamedTuple):
+    """Minimise Σ s (y - X w - b)² + alpha ‖w‖² for each target, with w ≥ 0 if `positive`.
+
+    Where several w do, the shortest is wanted. `tol` and `max_iter` steer iterative methods.
+    """
+
+    alpha: float = 0.0
+    fit_intercept: bool = True
+    positive: bool = False
+    tol: float = DEFAULT_TOL
+    max_iter: int | None = None
+
+
+@dataclass
+class SquaresFit:
+    """A solution, with one row of `coef` and one intercept for each target."""
+
+    coef: Array
+    intercept: Array
+    certificate: Certificate
+    rank: int | None  # None where an iterative method found columns dependent but not how many.
+    # Columns that take part in a dependence; not worked out for wide data.
+    dependent: list[int] = field(default_factory=list)
+    moments: Moments | None = None
+    # Given by the solvers that keep no moments, from which these could be found later.
+    condition: float | None = None
+    singular: Array | None = None
+
+
+def certify(
+    objectives: Array, excess: Array, null: Array, solver: str, iterations: int = 1
+) -> Certificate:
+    """The certificate for targets whose objectives lie about `excess` above their optima."""
+    gap = max(map(scaled_gap, excess.tolist(), objectives.tolist(), null.tolist()))
+    return Certificate(float(objectives.sum()), gap, True, iterations, solver)
+
+
+def stack_fits(fits: list[SquaresFit]) -> SquaresFit:
+    """One fit from those of consecutive groups of targets, with the first one's analysis of X."""
+    if len(fits) == 1:
+        return fits[0]
+    return replace(
+        fits[0],
+        coef=np.concatenate([fit.coef for fit in fits]),
+        intercept=np.concatenate([fit.intercept for fit in fits]),
+        certificate=combine(fit.certificate for fit in fits),
+    )

@@ -1,0 +1,151 @@
+"""The choice of a least-squares solver, by the shape and storage of the rows."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from marginfit.core import double_double as dd
+from marginfit.core.design import ArrayDesign, Design
+from marginfit.core.moments import Moments, moments_of
+from marginfit.core.products import linear_predictions
+from marginfit.core.progress import Advance, silent
+from marginfit.core.threads import split_range
+from marginfit.core.types import Array
+from marginfit.solvers.squares.centred import centre
+from marginfit.solvers.squares.factor import penalised_gram
+from marginfit.solvers.squares.iterative import solve_iteratively
+from marginfit.solvers.squares.nonnegative import Subproblems, solve_nonnegative
+from marginfit.solvers.squares.problem import Squares, SquaresFit, stack_fits
+from marginfit.solvers.squares.tall import solve_moments, solve_tall
+from marginfit.solvers.squares.wide import solve_wide
+
+# Up to here moments are cheap for any shape, and they make summaries and `partial_fit` possible.
+_FEW_COLUMNS = 48
+_FEW_SPARSE_COLUMNS = 256
+# Sparse data with more rows and more columns than this is never solved directly.
+MOST_DIRECT = 4096
+_FEWEST_ITERATIONS = 12
+
+
+def is_wide(design: Design) -> bool:
+    """Whether the products of rows serve better than those of columns."""
+    return isinstance(design, ArrayDesign) and design.n_columns > max(design.n_rows, _FEW_COLUMNS)
+
+
+def target_groups(design: Design) -> list[Design]:
+    """The design, cut by targets if their products in pairs would outweigh those of columns."""
+    count = -(-design.n_targets // max(design.n_columns, 128))
+    if count == 1 or not isinstance(design, ArrayDesign):
+        return [design]
+    return [design.with_targets(part) for part in split_range(design.n_targets, count)]
+
+
+def suits_moments(design: Design) -> bool:
+    """Whether one summary of all columns and targets is the cheapest way to the solution."""
+    if not isinstance(design, ArrayDesign):
+        return True
+    is_large_sparse = design.is_sparse and design.n_columns > 4 * _FEW_SPARSE_COLUMNS
+    return not (is_wide(design) or is_large_sparse) and len(target_groups(design)) == 1
+
+
+def _solve_directly(design: Design, problem: Squares) -> SquaresFit:
+    if isinstance(design, ArrayDesign) and is_wide(design):
+        return solve_wide(centre(design, problem.fit_intercept), problem)
+    return stack_fits([solve_tall(group, problem) for group in target_groups(design)])
+
+
+def _iterations_for_direct_cost(design: ArrayDesign) -> float:
+    """How many iterations cost as much as a direct solve, by rough times in nanoseconds."""
+    size, length = sorted(design.X.shape)
+    if size > MOST_DIRECT:
+        return np.inf
+    stored = design.X.nnz
+    products = min(stored**2 / length, 0.02 * size**2 * length)
+    direct = products + 40 * size**2 + size**3 / 100
+    return direct / (design.n_targets * (stored + 3 * design.n_rows + 6 * design.n_columns + 6e4))
+
+
+def _solve_sparse(design: ArrayDesign, problem: Squares, advance: Advance) -> SquaresFit:
+    """Iterate for no longer than a direct solve would take, which is then the fallback."""
+    budget = _iterations_for_direct_cost(design)
+    keeps_moments = design.n_columns <= _FEW_SPARSE_COLUMNS and not problem.alpha
+    if keeps_moments or budget < _FEWEST_ITERATIONS:
+        return _solve_directly(design, problem)
+    rows = centre(design, problem.fit_intercept)
+    if budget == np.inf:
+        return solve_iteratively(rows, problem, advance)
+    fit = solve_iteratively(rows, problem._replace(max_iter=int(budget)), advance)
+    knows_rank = fit.rank is not None or problem.alpha or is_wide(design)
+    return fit if fit.certificate.converged and knows_rank else _solve_directly(design, problem)
+
+
+def _moment_subproblems(moments: Moments, problem: Squares, target: int) -> Subproblems:
+    n_columns, only = moments.n_columns, np.array([target])
+    own = moments.select(np.arange(n_columns), only)
+    gram, _ = penalised_gram(own, problem.alpha, problem.fit_intercept)
+    return Subproblems(
+        lambda columns: solve_moments(moments.select(columns, only), problem),
+        lambda coef: dd.product(dd.widen(np.append(-coef, 1.0)[None]), gram)[0, 0, :-1],
+        np.sqrt(np.abs(gram[0].diagonal()[:-1])),
+        float(gram[0, -1, -1]),
+        float(own.mean[-1]) if problem.fit_intercept else 0.0,
+    )
+
+
+def _array_subproblems(design: ArrayDesign, problem: Squares) -> Subproblems:
+    rows = centre(design, problem.fit_intercept)
+    X = design.by_columns
+    rows.pull_back(rows.targets)  # Measures the columns.
+
+    def descent(coef: Array) -> Array:
+        fitted = linear_predictions(rows.design.X, coef, -(coef @ rows.mean)) * rows.root
+        return rows.pull_back(rows.targets - fitted)[0][0] - problem.alpha * coef
+
+    return Subproblems(
+        lambda columns: solve_squares(ArrayDesign(X[:, columns], design.y, design.weight), problem),
+        descent,
+        np.sqrt(rows.squares + problem.alpha),
+        float(rows.null_objectives[0]),
+        float(rows.target_mean[0]),
+    )
+
+
+def solve_from_moments(moments: Moments, problem: Squares) -> SquaresFit:
+    """Solve any `Squares` problem from precise moments."""
+    if not problem.positive:
+        return solve_moments(moments, problem)
+    free = problem._replace(positive=False)
+    subs = (_moment_subproblems(moments, free, target) for target in range(moments.n_targets))
+    return replace(stack_fits([solve_nonnegative(sub) for sub in subs]), moments=moments)
+
+
+def solve_squares(design: Design, problem: Squares, advance: Advance = silent) -> SquaresFit:
+    """Solve any `Squares` problem on any design."""
+    if not problem.positive:
+        if isinstance(design, ArrayDesign) and design.is_sparse:
+            return _solve_sparse(design, problem, advance)
+        return _solve_directly(design, problem)
+    if isinstance(design, ArrayDesign) and not suits_moments(design):
+        free = problem._replace(positive=False)
+        designs = (design.with_targets(slice(t, t + 1)) for t in range(design.n_targets))
+        return stack_fits([solve_nonnegative(_array_subproblems(d, free)) for d in designs])
+    return solve_from_moments(moments_of(design, "adaptive"), problem)
+
+
+def solve_each_alpha(
+    rows: Design | Moments, problem: Squares, alphas: Array, advance: Advance = silent
+) -> SquaresFit:
+    """Solve with one alpha for each target; targets that share an alpha share the work."""
+    if not isinstance(rows, ArrayDesign | Moments):
+        rows = moments_of(rows, "adaptive")
+    groups = [np.flatnonzero(alphas == alpha) for alpha in np.unique(alphas)]
+    fits = []
+    for targets in groups:
+        own = problem._replace(alpha=float(alphas[targets[0]]))
+        if isinstance(rows, Moments):
+            fits.append(solve_from_moments(rows.select(np.arange(rows.n_columns), targets), own))
+        else:
+            fits.append(solve_squares(rows.with_targets(targets), own, advance))
+    fit, order = stack_fits(fits), np.argsort(np.concatenate(groups))
+    moments = rows if isinstance(rows, Moments) else None
+    return replace(fit, coef=fit.coef[order], intercept=fit.intercept[order], moments=moments)

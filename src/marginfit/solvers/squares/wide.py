@@ -1,0 +1,115 @@
+"""Least squares and ridge with more columns than rows, through the products of the rows."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.linalg import eigvalsh, lapack, qr, svd
+
+from marginfit.core.design import ArrayDesign
+from marginfit.core.memory import require_memory
+from marginfit.core.moments import SAFE_CONDITION, safe_cholesky
+from marginfit.core.types import Array
+from marginfit.solvers.squares.centred import Centred
+from marginfit.solvers.squares.factor import column_noise
+from marginfit.solvers.squares.problem import Squares, SquaresFit, certify
+from marginfit.solvers.squares.tall import solve_tall
+
+# Each step of refinement gains the digits that this condition number leaves.
+_REFINABLE_CONDITION = 1e11
+_MOST_REFINEMENTS = 4
+
+
+def deflated_kernel(rows: Centred) -> Array:
+    """A Aᵀ, with the direction that centring removed given its largest eigenvalue."""
+    require_memory(
+        32 * rows.n_rows**2, f"The products of {rows.n_rows:,} rows", "Use fewer rows or columns."
+    )
+    kernel = rows.kernel()
+    if rows.fit_intercept:
+        above_all = 1.5 * np.linalg.norm(kernel) or 1.0
+        kernel += np.outer(rows.root * (above_all / rows.weight), rows.root)
+    return kernel
+
+
+def rounding_noise(rows: Centred) -> Array:
+    """The norm of each column's rounding errors."""
+    return column_noise(np.sqrt(rows.squares), np.sqrt(rows.weight) * rows.mean, rows.rounding)
+
+
+def row_space(rows: Centred) -> tuple[Array, Array]:
+    """An orthonormal basis Q of the space that the rows span, and A @ Q.
+
+    The rank is judged on equilibrated columns. Householder's method, on rows sorted by size and
+    with pivoting, keeps the small coordinates of the basis accurate beside large ones.
+    """
+    require_memory(
+        48 * rows.n_rows * rows.n_columns,
+        "Solving ill-conditioned wide data",
+        "Bring the columns to similar scales, or use Ridge with a larger alpha.",
+    )
+    A = rows.dense()
+    scale, noise = np.sqrt(rows.squares), rounding_noise(rows)
+    varying = np.flatnonzero(scale > noise)
+    varying = varying[np.argsort(-scale[varying], kind="stable")]
+    if not len(varying):
+        return np.zeros((rows.n_columns, 1)), np.zeros((rows.n_rows, 1))
+    right, values, _ = svd((A[:, varying] / scale[varying]).T, False, check_finite=False)
+    blur = np.linalg.norm(right * (noise / scale)[varying, None], axis=0)
+    spanned = right[:, values > np.maximum(blur, 2.0**-46 * values[0])] * scale[varying, None]
+    basis = np.zeros((rows.n_columns, spanned.shape[1]))
+    basis[varying] = qr(spanned, mode="economic", pivoting=True, check_finite=False)[0]
+    return basis, A @ basis
+
+
+def _by_row_space(rows: Centred, problem: Squares) -> SquaresFit:
+    basis, coordinates = row_space(rows)
+    reduced = ArrayDesign(coordinates, np.ascontiguousarray(rows.targets.T))
+    fit = solve_tall(reduced, problem._replace(fit_intercept=False))
+    coef = fit.coef @ basis.T
+    values = svd(coordinates, compute_uv=False, check_finite=False)
+    return SquaresFit(
+        coef,
+        rows.intercepts(coef),
+        replace(fit.certificate, solver="row-space-svd"),
+        fit.rank,
+        condition=float(values[0] / values[-1]) if values[-1] else 1.0,
+        singular=np.pad(values, (0, rows.n_rows - len(values))),
+    )
+
+
+def solve_wide(rows: Centred, problem: Squares, kernel: Array | None = None) -> SquaresFit:
+    """Solve (A Aᵀ + alpha I) a = y by Cholesky, and return w = Aᵀa.
+
+    Above a condition number of 1e6 the answer is refined against true residuals. Above 1e11,
+    as with repeated rows or very unequal columns, the problem moves to a basis of the row space.
+    """
+    kernel = deflated_kernel(rows) if kernel is None else kernel.copy()
+    kernel.flat[:: rows.n_rows + 1] += problem.alpha
+    found = safe_cholesky(kernel, _REFINABLE_CONDITION)
+    if found is None:
+        return _by_row_space(rows, problem)
+    factor, scale = found
+    condition = 1.0 / lapack.dpocon(factor, 1.0)[0]
+    duals, coef, fitted = (
+        np.zeros((len(rows.targets), n)) for n in (rows.n_rows, rows.n_columns, rows.n_rows)
+    )
+    mismatch = rows.targets
+    steps = 1 if condition <= SAFE_CONDITION / 100 else _MOST_REFINEMENTS
+    for _ in range(steps):
+        step = lapack.dpotrs(factor, (mismatch / scale).T)[0].T / scale
+        coef_step, fitted_step = rows.pull_back(step)
+        duals, coef, fitted = duals + step, coef + coef_step, fitted + fitted_step
+        mismatch = rows.targets - fitted - problem.alpha * duals
+        if np.linalg.norm(step) * condition <= SAFE_CONDITION / 100 * np.linalg.norm(duals):
+            break
+    objectives = ((rows.targets - fitted) ** 2).sum(axis=1) + problem.alpha * (coef**2).sum(axis=1)
+    # For any duals, the primal objective exceeds the dual one by exactly this much.
+    excess = (mismatch**2).sum(axis=1)
+    certificate = certify(objectives, excess, rows.null_objectives, "dual-normal-equations")
+    rank = rows.n_rows - rows.fit_intercept
+    fit = SquaresFit(coef, rows.intercepts(coef), certificate, rank, condition=condition**0.5)
+    if not problem.alpha:
+        values = np.sqrt(np.maximum(eigvalsh(kernel, check_finite=False)[:rank][::-1], 0.0))
+        fit.singular = np.pad(values, (0, rows.n_rows - rank))
+        fit.condition = float(values[0] / values[-1]) if rank else 1.0
+    return fit
