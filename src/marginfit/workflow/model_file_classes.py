@@ -20,6 +20,12 @@ _CLASSES = {
     "marginfit.solvers.descent.online": ["DescentState"],
     "marginfit.solvers.descent.problem": ["DescentHistory"],
     "marginfit.solvers.descent.walk": ["Walk"],
+    "marginfit.workflow.baseline": ["Baseline"],
+    "marginfit.workflow.encoding": ["Encoding"],
+    "marginfit.workflow.features": ["CategoryFeature", "NumberFeature", "SparseFeatures"],
+    "marginfit.workflow.options": ["TableOptions"],
+    "marginfit.workflow.table_model": ["Scores", "TableModel"],
+    "marginfit.workflow.target": ["ClassTarget", "NumberTarget"],
     # A splitter given as `cv` is a few settings.
     "sklearn.model_selection": [
         "GroupKFold",

@@ -1,0 +1,70 @@
+"""The `marginfit` command. Commands import their work on use, so that `--help` is instant."""
+
+import sys
+import warnings
+from typing import Annotated, Any, NoReturn
+
+import typer
+
+from marginfit import __version__
+from marginfit.cli.compare import compare
+from marginfit.cli.fit import fit
+from marginfit.cli.inspect import inspect
+from marginfit.cli.predict import predict
+from marginfit.cli.printing import tell
+from marginfit.cli.score import score
+from marginfit.core.errors import InputError
+
+_USER_ERROR = 2
+
+app = typer.Typer(
+    name="marginfit",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for command in (fit, predict, score, compare, inspect):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"marginfit {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _about(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Linear regression and support vector machines on tables.
+
+    Try: marginfit fit sample:diabetes
+    """
+
+
+def _show_warning(message: Warning | str, *where: Any) -> None:
+    tell(f"Warning: {message}")
+
+
+def _fail(message: object) -> NoReturn:
+    tell(f"Error: {message}")
+    sys.exit(_USER_ERROR)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command. A user's mistake ends in one line and exit status 2."""
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_warning  # type: ignore[assignment]
+        try:
+            app(arguments)
+        except (InputError, OSError) as error:
+            _fail(error)
+        except MemoryError:
+            _fail("The memory ran out. Use fewer rows or columns, or a lower --max-levels.")

@@ -1,0 +1,39 @@
+"""Results go to standard output, and everything else to standard error."""
+
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+
+def tell(message: str) -> None:
+    """One line on standard error, with nothing in it that a terminal would obey."""
+    from marginfit.stats.render import inert
+
+    print(inert(message), file=sys.stderr)
+
+
+def show(result: Any, as_json: bool) -> None:
+    """Print a result's report, or its `to_dict()` as one JSON object."""
+    print(
+        json.dumps(result.to_dict(), indent=2, allow_nan=False) if as_json else result, flush=True
+    )
+
+
+def shows_progress() -> bool:
+    """Whether someone is watching."""
+    return sys.stderr.isatty()
+
+
+def check_outputs(outputs: Sequence[Path | None], data: str, *others: Path) -> list[str | Path]:
+    """Refuse, before any long work, to write where that must fail or harm. Returns the inputs."""
+    from marginfit.io.write import check_output
+
+    # The shell may have opened a file as standard input.
+    piped = "/dev/stdin" if data == "-" and Path("/dev/stdin").exists() else data
+    inputs: list[str | Path] = [piped, *others]
+    for output in outputs:
+        if output is not None:
+            check_output(output, inputs)
+    return inputs

@@ -1,0 +1,136 @@
+"""From the cells of an Arrow column to numbers or labels."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from scipy import sparse
+
+from marginfit.core.errors import InputError
+from marginfit.core.types import Array, Matrix
+
+Kind: TypeAlias = Literal["number", "date", "text", "sparse", "other"]
+
+MICROSECONDS_A_DAY = 86_400e6
+_SPARSE_TYPE = pa.large_list(pa.struct([("column", pa.int64()), ("value", pa.float64())]))
+_NUMBER_TYPES = (
+    pa.types.is_floating,
+    pa.types.is_integer,
+    pa.types.is_boolean,
+    pa.types.is_decimal,
+    pa.types.is_null,
+    pa.types.is_time,
+    pa.types.is_duration,
+)
+
+
+class Labels(NamedTuple):
+    """A column as positions in `levels`, with -1 for a missing cell."""
+
+    codes: Array
+    levels: list[str]
+
+
+@cache
+def kind_of(type_: pa.DataType) -> Kind:
+    """What a column of this type holds."""
+    if any(is_type(type_) for is_type in _NUMBER_TYPES):
+        return "number"
+    if pa.types.is_timestamp(type_) or pa.types.is_date(type_):
+        return "date"
+    if type_ in (pa.string(), pa.large_string()) or pa.types.is_dictionary(type_):
+        return "text"
+    return "sparse" if type_ == _SPARSE_TYPE else "other"
+
+
+@cache
+def _numeric_marks(na: tuple[str, ...]) -> list[float]:
+    marks = []
+    for mark in na:
+        try:
+            marks.append(float(mark))
+        except ValueError:
+            continue
+    return marks
+
+
+def numbers(table: pa.Table, name: str, na: Sequence[str] = ()) -> Array:
+    """A column in float64, with NaN for missing cells. The result may be read-only.
+
+    Dates are microseconds since 1970, times of day are hours, and durations are seconds.
+    """
+    column = table[name]
+    type_ = column.type
+    if kind_of(type_) == "date":
+        return _microseconds(column, pa.timestamp("us", getattr(type_, "tz", None)))
+    if pa.types.is_time(type_):
+        return _microseconds(column, pa.time64("us")) / 3600e6
+    if pa.types.is_duration(type_):
+        return _microseconds(column, pa.duration("us")) / 1e6
+    if kind_of(type_) == "text":
+        codes, levels = labels(table, name, na)
+        return np.array([*(_parse(level, name) for level in levels), np.nan])[codes]
+    values = column.cast(pa.float64(), safe=False).to_numpy()
+    if marks := _numeric_marks(tuple(na)):
+        stored = np.float32(marks) if type_ == pa.float32() else marks
+        return np.where(np.isin(values, stored), np.nan, values)
+    return values
+
+
+def _microseconds(column: pa.ChunkedArray, type_: pa.DataType) -> Array:
+    return column.cast(type_, safe=False).cast(pa.int64()).cast(pa.float64(), safe=False).to_numpy()
+
+
+def _parse(cell: str, name: str) -> float:
+    try:
+        return float(cell)
+    except ValueError:
+        raise InputError(
+            f"The column {name!r} must hold numbers, but has {cell!r}. "
+            "If that marks a missing value, name it with --na."
+        ) from None
+
+
+def labels(table: pa.Table, name: str, na: Sequence[str] = ()) -> Labels:
+    """A column as categories. Levels are text without padding; they may repeat or be unused."""
+    column = table[name]
+    if pa.types.is_null(column.type):
+        return Labels(np.full(len(column), -1), [])
+    encoded = pc.dictionary_encode(column).combine_chunks()
+    codes = encoded.indices.cast(pa.int32()).fill_null(-1).to_numpy()
+    text = pc.utf8_trim_whitespace(encoded.dictionary.cast(pa.large_string()))
+    absent = pc.is_in(text.fill_null(""), pa.array(["", *na], pa.large_string()))
+    absent = absent.to_numpy(zero_copy_only=False)
+    if kind_of(encoded.dictionary.type) == "number":
+        absent |= np.isnan(numbers(pa.table({name: encoded.dictionary}), name, na))
+    if absent.any():
+        codes = np.append(np.where(absent, -1, np.cumsum(~absent) - 1), -1)[codes]
+        text = text.filter(~absent)
+    return Labels(codes, text.to_pylist())
+
+
+def is_missing(table: pa.Table, name: str, na: Sequence[str] = ()) -> Array:
+    """Which cells of a column are missing."""
+    if kind_of(table[name].type) == "text":
+        return labels(table, name, na).codes < 0
+    return np.isnan(numbers(table, name, na))
+
+
+def sparse_column(matrix: Matrix) -> pa.Array:
+    """A CSR matrix as one column, whose cells list the stored values of a row."""
+    entries = pa.StructArray.from_arrays(
+        [matrix.indices.astype(np.int64), matrix.data.astype(np.float64)], ["column", "value"]
+    )
+    return pa.LargeListArray.from_arrays(matrix.indptr.astype(np.int64), entries)
+
+
+def sparse_matrix(table: pa.Table, name: str, width: int = 0) -> Matrix:
+    """The CSR matrix behind a `sparse_column`, with at least `width` columns."""
+    cells = table[name].combine_chunks()
+    columns, values = (part.to_numpy() for part in cells.flatten().flatten())
+    pointers = cells.offsets.to_numpy()
+    shape = len(cells), max(width, int(columns.max(initial=0)) + 1)
+    return sparse.csr_array((values, columns, pointers - pointers[0]), shape=shape)

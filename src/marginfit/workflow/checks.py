@@ -1,0 +1,103 @@
+"""Signs of trouble in a table: marks for missing values, and columns that give the target away."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from marginfit.core.types import Array
+from marginfit.workflow.wording import quoted, series
+
+LEAK_SHARE = 0.8
+_MOST_BINS = 32
+_ROWS_IN_A_BIN = 10
+_LEAST_REPEATS = 3
+_LEAST_OTHER_VALUES = 10
+
+
+def _between_groups(groups: Array, y: Array, has_classes: bool) -> float:
+    """The share of the target's variance (or impurity) that the groups explain, beyond chance."""
+    _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    n = len(y)
+    if has_classes:
+        n_classes = y.max() + 1
+        cells, counts = np.unique(groups * n_classes + y, return_counts=True)
+        within = n - (counts**2 / sizes[cells // n_classes]).sum()
+        total = n - (np.bincount(y) ** 2).sum() / n
+    else:
+        y = y - y.mean()
+        total = y @ y
+        within = total - (np.bincount(groups, y) ** 2 / sizes).sum()
+    if total <= 0 or len(sizes) >= n:
+        return 0.0
+    return max(0.0, float(1 - within / total * (n - 1) / (n - len(sizes))))
+
+
+def explained_alone(cells: Array, y: Array, has_classes: bool) -> float:
+    """The adjusted R² of a target on one column: integer codes of levels, or numbers and NaN.
+
+    Numbers count as a straight line or in bins of equal size, whichever explains more.
+    """
+    if cells.dtype.kind == "i":
+        return _between_groups(cells, y, has_classes) if len(y) else 0.0
+    known = np.isfinite(cells)
+    x, y = cells[known], y[known]
+    if len(x) < _ROWS_IN_A_BIN or x.min() == x.max() or y.min() == y.max():
+        return 0.0
+    bins = min(_MOST_BINS, max(2, len(x) // _ROWS_IN_A_BIN))
+    edges = np.sort(x)[len(x) * np.arange(1, bins) // bins]
+    groups = np.searchsorted(edges, x) + np.searchsorted(edges, x, "right")
+    share = _between_groups(groups, y, has_classes)
+    if has_classes and y.max() > 1:
+        return share
+    x, y = x - x.mean(), y - y.mean()
+    x, y = x / np.abs(x).max(), y / np.abs(y).max()
+    unexplained = 1 - (x @ y) ** 2 / ((x @ x) * (y @ y))
+    return max(share, float(1 - unexplained * (len(x) - 1) / (len(x) - 2)))
+
+
+def leak_findings(shares: Mapping[str, float], target: str) -> list[str]:
+    """Name the columns that alone explain most of the target."""
+    strongest = sorted(shares, key=shares.__getitem__, reverse=True)
+    suspects = [
+        f"{name!r} ({shares[name]:.0%})" for name in strongest if shares[name] >= LEAK_SHARE
+    ]
+    if not suspects:
+        return []
+    verb = "explains" if len(suspects) == 1 else "each explain"
+    return [
+        f"Possible leak: {series(suspects, 5)} {verb} most of {target!r} alone. If that is not "
+        "known at the time of prediction, leave it out with --drop."
+    ]
+
+
+def _repeated_extremes(values: Array) -> dict[float, bool]:
+    """The least and greatest value if they repeat, and whether each stands apart from the rest."""
+    values = values[np.isfinite(values)]
+    found = {}
+    for end in (values.min(), values.max()) if len(values) else ():
+        rest = values[values != end]
+        if len(values) - len(rest) < max(_LEAST_REPEATS, len(values) // 1000):
+            continue
+        found[float(end)] = False
+        if len(distinct := np.unique(rest)) >= _LEAST_OTHER_VALUES:
+            gap = np.abs(distinct[[0, -1]] - end).min()
+            is_lone_negative = end < 0 <= distinct[0] and (end <= -9 or len(distinct) > 50)
+            found[float(end)] = bool(
+                end.is_integer() and (gap > 3 * rest.std() or is_lone_negative)
+            )
+    return found
+
+
+def sentinel_findings(columns: Mapping[str, Array]) -> list[str]:
+    """Name values such as -200 or 9999, which repeat at one end of a column, far from the rest."""
+    extremes = {name: _repeated_extremes(values) for name, values in columns.items()}
+    findings = []
+    for value in sorted({end for ends in extremes.values() for end in ends if ends[end]}):
+        # A mark that stands out in one column is one in the others too, unless it is just zero.
+        names = [n for n, ends in extremes.items() if value in ends and (value or ends[value])]
+        share = np.mean([np.mean(columns[name] == value) for name in names])
+        findings.append(
+            f"{value:.15g} repeats far from the other values in {quoted(names, 5)} ({share:.1%} of "
+            f"the cells). If it marks a missing value, say so with --na={value:.15g}."
+        )
+    return findings

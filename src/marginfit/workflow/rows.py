@@ -1,0 +1,113 @@
+"""Rows of a table, wherever they lie: anything that can be reduced piece by piece."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from marginfit.core.design import merge_all
+from marginfit.core.threads import checkpoint, map_tasks, split_range, thread_count
+from marginfit.core.types import Array
+
+Result = TypeVar("Result")
+
+_PIECE_CELLS = 2**21
+_PIECE_ROWS = (2**12, 2**16)
+_LEAST_SLICE_ROWS = 2**10
+
+
+@dataclass
+class Rows:
+    """A table that arrives as batches, only one of which is held at a time.
+
+    Attributes
+    ----------
+    batches : callable
+        Starts a new pass, which must yield the same Arrow tables in the same order each time.
+    schema : pyarrow.Schema
+        The columns of every batch.
+    n_rows : int, optional
+        The number of rows, if it is known without a pass.
+    table : pyarrow.Table, optional
+        All the rows, if they are in memory.
+    names : sequence of str
+        Every column of the source, including those that were not read.
+    notes, skipped_rows, default_target
+        What the reader had to say about the source.
+    """
+
+    batches: Callable[[], Iterable[pa.Table]]
+    schema: pa.Schema
+    n_rows: int | None = None
+    table: pa.Table | None = None
+    names: Sequence[str] = ()
+    notes: Sequence[str] = ()
+    skipped_rows: int = 0
+    default_target: str | None = None
+
+    @classmethod
+    def of(cls, table: pa.Table, **about: Any) -> "Rows":
+        """A table in memory, as the case of one batch."""
+        about.setdefault("names", table.column_names)
+        return cls(lambda: [table], table.schema, table.num_rows, table, **about)
+
+    def holding(self, table: pa.Table) -> "Rows":
+        """Some rows of the same source, in memory."""
+        return replace(self, batches=lambda: [table], n_rows=table.num_rows, table=table)
+
+    def reduce(self, function: Callable[..., Result], *args: Any) -> Result:
+        """Merge `function(piece, first_row, *args)` over non-empty pieces, in a fixed order.
+
+        Every pass cuts the same pieces. `function` and `args` must be picklable, and the result
+        must suit `core.design.merge`; it is None if there are no rows.
+        """
+        return merge_all(
+            reduce_table(batch, first_row, function, args) for first_row, batch in self._numbered()
+        )
+
+    def _numbered(self) -> Iterator[tuple[int, pa.Table]]:
+        first_row = 0
+        for batch in self.batches():
+            yield first_row, batch
+            first_row += batch.num_rows
+        self.n_rows = first_row
+
+    def count(self) -> int:
+        """The number of rows, which may take a pass."""
+        return self.n_rows if self.n_rows is not None else self.reduce(_count) or 0
+
+
+def spread_rows(n_rows: int, size: int) -> Array:
+    """The sorted positions of a fixed random choice of at most `size` rows."""
+    if n_rows <= size:
+        return np.arange(n_rows)
+    return np.sort(np.random.default_rng(0).choice(n_rows, size, replace=False, shuffle=False))
+
+
+def narrow_slices(table: pa.Table, width: int) -> Iterator[tuple[int, pa.Table]]:
+    """Slices, with their first rows, that stay small when encoded in `width` columns."""
+    parts = -(-table.num_rows // max(_LEAST_SLICE_ROWS, _PIECE_CELLS // max(1, width)))
+    for rows in split_range(table.num_rows, parts):
+        checkpoint()
+        yield rows.start, table.slice(rows.start, rows.stop - rows.start)
+
+
+def reduce_table(
+    table: pa.Table, first_row: int, function: Callable[..., Result], args: tuple[Any, ...]
+) -> Result:
+    """`Rows.reduce` for one batch, whose pieces are shared among the threads."""
+    length = int(np.clip(_PIECE_CELLS // max(1, table.num_columns), *_PIECE_ROWS))
+    starts = range(0, table.num_rows, length)
+
+    def reduce_piece(start: int) -> Result:
+        checkpoint()
+        return function(table.slice(start, length), first_row + start, *args)
+
+    lanes = [map(reduce_piece, starts[lane]) for lane in split_range(len(starts), thread_count())]
+    return merge_all(map_tasks(merge_all, lanes))
+
+
+def _count(piece: pa.Table, first_row: int) -> int:
+    return int(piece.num_rows)

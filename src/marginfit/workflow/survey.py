@@ -1,0 +1,183 @@
+"""Mergeable statistics of columns, from which an encoding is learned in one pass."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from marginfit.core.types import Array
+from marginfit.workflow.cells import is_missing, kind_of, labels, numbers, sparse_matrix
+from marginfit.workflow.rows import Rows, spread_rows
+
+# Beyond this, a column's levels are no longer counted: they could fill the memory.
+MOST_LEVELS = 50_000
+_SAMPLE_CELLS = 2**22
+_SAMPLE_ROWS = (10_000, 100_000)
+
+
+@dataclass(frozen=True)
+class NumberStats:
+    """The present cells of a numeric column; `mean` and `squares` are of logs if it is logged."""
+
+    count: int = 0
+    low: float = np.inf
+    high: float = -np.inf
+    mean: float = 0.0
+    squares: float = 0.0  # About the mean.
+
+    @classmethod
+    def of(cls, values: Array, log: bool) -> "NumberStats":
+        if np.isnan(low := values.min()):
+            values = values[~np.isnan(values)]
+            low = values.min(initial=np.inf)
+        if not len(values):
+            return cls()
+        high = values.max()
+        # Infinities, and logarithms that do not exist, are refused later from `low` and `high`.
+        with np.errstate(all="ignore"):
+            values = np.log(values) if log else values
+            mean = values.mean()
+            centred = values - mean
+            squares = centred @ centred
+        return cls(len(values), float(low), float(high), float(mean), float(squares))
+
+    def __add__(self, other: "NumberStats") -> "NumberStats":
+        if not (self.count and other.count):
+            return self if self.count else other
+        count, step = self.count + other.count, other.mean - self.mean
+        return NumberStats(
+            count,
+            min(self.low, other.low),
+            max(self.high, other.high),
+            self.mean + step * other.count / count,
+            self.squares + other.squares + step * step * self.count * other.count / count,
+        )
+
+    @property
+    def spread(self) -> float:
+        """The standard deviation."""
+        return float(np.sqrt(self.squares / self.count))
+
+
+@dataclass(frozen=True)
+class LevelStats:
+    """The present cells of a category; `levels` is None once there are more than `most`."""
+
+    count: int = 0
+    levels: Counter[str] | None = field(default_factory=Counter)
+    most: int = MOST_LEVELS
+
+    def __add__(self, other: "LevelStats") -> "LevelStats":
+        both = None if self.levels is None or other.levels is None else self.levels + other.levels
+        few = both is not None and len(both) <= self.most
+        return LevelStats(self.count + other.count, both if few else None, self.most)
+
+
+def count_levels(table: pa.Table, name: str, na: tuple[str, ...], most: int) -> LevelStats:
+    """The rows of each level of a column, unless it has more than `most`."""
+    # A numeric target shows within a few rows that it is no category.
+    is_long = table.num_rows > 10 * most and kind_of(table[name].type) == "number"
+    if is_long and len(labels(table.slice(0, 10 * most), name, na).levels) > most:
+        return LevelStats(int((~is_missing(table, name, na)).sum()), None, most)
+    codes, levels = labels(table, name, na)
+    counts = np.bincount(codes + 1, minlength=len(levels) + 1)[1:]
+    if np.count_nonzero(counts) > most:
+        return LevelStats(int(counts.sum()), None, most)
+    found: Counter[str] = Counter()
+    for position in np.flatnonzero(counts):
+        found[levels[position]] += int(counts[position])
+    return LevelStats(int(counts.sum()), found, most)
+
+
+@dataclass(frozen=True)
+class RowFilter:
+    """Which rows a fit uses: those with a value in each required column, and some weight."""
+
+    required: tuple[str, ...] = ()
+    weights: str | None = None
+    na: tuple[str, ...] = ()
+
+    def apply(self, table: pa.Table) -> tuple[pa.Table, dict[str | None, int]]:
+        """The usable rows, and how many of the others first lack each column (None: weight)."""
+        unusable = np.zeros(table.num_rows, dtype=bool)
+        reasons: dict[str | None, int] = {}
+        for name in self.required:
+            lacking = is_missing(table, name, self.na)
+            reasons[name] = int(np.count_nonzero(lacking & ~unusable))
+            unusable |= lacking
+        if self.weights is not None:
+            weightless = numbers(table, self.weights, self.na) == 0
+            reasons[None] = int(np.count_nonzero(weightless & ~unusable))
+            unusable |= weightless
+        return table.filter(~unusable) if unusable.any() else table, reasons
+
+
+class Questions(NamedTuple):
+    """What a survey gathers."""
+
+    numbers: Mapping[str, bool]  # Whether each is logged.
+    levels: Mapping[str, int]  # The most levels to count in each.
+    sparse: tuple[str, ...] = ()
+
+
+class Survey(NamedTuple):
+    """The statistics of the rows that pass a filter."""
+
+    n_rows: int
+    left_out: dict[str | None, int]
+    pieces: list[tuple[int, int]]  # The first row of each piece, and how many of its rows pass.
+    numbers: dict[str, NumberStats]
+    levels: dict[str, LevelStats]
+    sparse_widths: dict[str, list[int]]
+
+    def starts(self) -> dict[int, int]:
+        """For the first row of each piece with usable rows, how many of those come before it."""
+        before = accumulate((length for _, length in self.pieces), initial=0)
+        return {first_row: next(before) for first_row, _ in self.pieces}
+
+
+def survey(rows: Rows, row_filter: RowFilter, questions: Questions) -> Survey:
+    """Answer the questions in one pass."""
+    return rows.reduce(_survey_piece, row_filter, questions) or Survey(0, {}, [], {}, {}, {})
+
+
+def _survey_piece(
+    piece: pa.Table, first_row: int, row_filter: RowFilter, questions: Questions
+) -> Survey:
+    table, left_out = row_filter.apply(piece)
+    if not table.num_rows:
+        return Survey(0, left_out, [], {}, {}, {})
+    na = row_filter.na
+    return Survey(
+        table.num_rows,
+        left_out,
+        [(first_row, table.num_rows)],
+        {n: NumberStats.of(numbers(table, n, na), log) for n, log in questions.numbers.items()},
+        {name: count_levels(table, name, na, most) for name, most in questions.levels.items()},
+        {name: [sparse_matrix(table, name).shape[1]] for name in questions.sparse},
+    )
+
+
+def sample_rows(rows: Rows, row_filter: RowFilter, found: Survey, least: int = 0) -> pa.Table:
+    """The surveyed rows or, of a large table, a fixed random choice of them, in their order."""
+    size = max(least, int(np.clip(_SAMPLE_CELLS // len(rows.schema), *_SAMPLE_ROWS)))
+    if rows.table is not None and found.n_rows <= size:
+        return row_filter.apply(rows.table)[0]
+    pieces = rows.reduce(_take, row_filter, found.starts(), spread_rows(found.n_rows, size))
+    return pa.concat_tables(pieces).combine_chunks()
+
+
+def _take(
+    piece: pa.Table, first_row: int, row_filter: RowFilter, starts: Mapping[int, int], chosen: Array
+) -> list[pa.Table]:
+    if first_row not in starts:
+        return []
+    table, start = row_filter.apply(piece)[0], starts[first_row]
+    first, last = np.searchsorted(chosen, [start, start + table.num_rows])
+    wanted = np.zeros(table.num_rows, dtype=bool)
+    wanted[chosen[first:last] - start] = True
+    return [table.filter(wanted)]
