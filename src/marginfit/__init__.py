@@ -30,6 +30,7 @@ _EXPORTS = {
     "workflow.fitting": ["fit_table"],
     "workflow.model_file": ["load", "save"],
     "workflow.scanning": ["Scan", "scan"],
+    "workflow.table_model": ["TableModel"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_MODULE_OF)
