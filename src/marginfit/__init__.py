@@ -27,6 +27,7 @@ _EXPORTS = {
     "stats.collinearity": ["collinearity"],
     "stats.correlation": ["pearson", "spearman"],
     "stats.correlation_result": ["Correlation"],
+    "workflow.comparison": ["compare"],
     "workflow.fitting": ["fit_table"],
     "workflow.model_file": ["load", "save"],
     "workflow.scanning": ["Scan", "scan"],
