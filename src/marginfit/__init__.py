@@ -29,6 +29,7 @@ _EXPORTS = {
     "stats.correlation_result": ["Correlation"],
     "workflow.comparison": ["compare"],
     "workflow.fitting": ["fit_table"],
+    "workflow.inspection": ["inspect_table"],
     "workflow.model_file": ["load", "save"],
     "workflow.scanning": ["Scan", "scan"],
     "workflow.table_model": ["TableModel"],
