@@ -31,6 +31,7 @@ _EXPORTS = {
     "workflow.fitting": ["fit_table"],
     "workflow.inspection": ["inspect_table"],
     "workflow.model_file": ["load", "save"],
+    "workflow.options": ["TableOptions"],
     "workflow.scanning": ["Scan", "scan"],
     "workflow.table_model": ["TableModel"],
 }
