@@ -10,15 +10,13 @@ from sklearn.utils.metadata_routing import UNUSED
 from marginfit.core.certificate import combine, warn_unless_converged
 from marginfit.core.inputs import as_design
 from marginfit.core.progress import progress
-from marginfit.core.threads import map_tasks, use_threads
+from marginfit.core.threads import use_threads
 from marginfit.core.types import Matrix
 from marginfit.estimators.lasso_paths import enet_path
 from marginfit.estimators.lasso_settings import REMEDY, check_settings, check_start
 from marginfit.estimators.linear import LinearRegressor
 from marginfit.estimators.parameters import check_flag, check_jobs, check_number
-from marginfit.solvers.lasso.path import Path, solve_path
-from marginfit.solvers.lasso.problems import problems_of
-from marginfit.solvers.lasso.refinement import Rows
+from marginfit.solvers.lasso.single import solve_single
 
 
 class ElasticNet(MultiOutputMixin, LinearRegressor):
@@ -111,7 +109,7 @@ class ElasticNet(MultiOutputMixin, LinearRegressor):
         self, X: Any, y: Any = None, sample_weight: Any = None, check_input: bool = True
     ) -> Self:
         """Fit the model. The input is always checked, whatever `check_input` says."""
-        alphas = np.array([check_number("alpha", self.alpha)])
+        alpha = check_number("alpha", self.alpha)
         centred = check_flag("fit_intercept", self.fit_intercept)
         design, is_vector = as_design(self, X, y, sample_weight, several_targets=True)
         settings = check_settings(self, self.l1_ratio, design.n_columns)
@@ -120,30 +118,21 @@ class ElasticNet(MultiOutputMixin, LinearRegressor):
             shape = (design.n_targets, design.n_columns)
             starts = check_start("With warm_start, coef_", self.coef_, shape)
 
-        def solve(target: int) -> Path:
-            rows = Rows(design, target)
-            return solve_path(problems[target], settings, alphas, starts[target], rows, advance)
-
         with (
             use_threads(check_jobs(self.n_jobs)),
             progress(self.verbose, type(self).__name__, design.n_targets) as advance,
         ):
-            problems = problems_of(design, centred, 1)
-            paths = map_tasks(solve, range(design.n_targets))
+            solutions = solve_single(design, centred, settings, alpha, starts, advance)
 
-        certificates = [path.certificate_at(0) for path in paths]
-        gaps = [path.gaps[0] * path.objectives[0] for path in paths]
+        coefs, intercepts, certificates = zip(*solutions, strict=True)
+        gaps = [certificate.gap * certificate.objective for certificate in certificates]
         rounds = [certificate.iterations for certificate in certificates]
-        if len(paths) == 1:
-            self.coef_, self.dual_gap_, self.n_iter_ = paths[0].coef_at(0), gaps[0], rounds[0]
+        if len(solutions) == 1:
+            self.coef_, self.dual_gap_, self.n_iter_ = coefs[0], gaps[0], rounds[0]
         else:
-            self.coef_ = np.array([path.coef_at(0) for path in paths])
-            self.dual_gap_, self.n_iter_ = np.array(gaps), rounds  # type: ignore[assignment]
-        intercepts = [path.intercepts[0] for path in paths]
-        self.intercept_ = (
-            0.0 if not centred else intercepts[0] if is_vector else np.array(intercepts)
-        )
-        self.certificate_ = certificates[0] if len(paths) == 1 else combine(certificates)
+            self.coef_, self.dual_gap_, self.n_iter_ = np.array(coefs), np.array(gaps), rounds
+        self.intercept_ = (intercepts[0] if is_vector else np.array(intercepts)) if centred else 0.0
+        self.certificate_ = certificates[0] if len(solutions) == 1 else combine(certificates)
         warn_unless_converged(self.certificate_, settings.stopping.tol, REMEDY)
         return self
 

@@ -9,7 +9,7 @@ from sklearn import get_config
 from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
-from marginfit.core.certificate import combine, warn_unless_converged
+from marginfit.core.certificate import Solution, combine, warn_unless_converged
 from marginfit.core.errors import InputError
 from marginfit.core.inputs import as_design
 from marginfit.core.progress import progress
@@ -21,6 +21,7 @@ from marginfit.estimators.linear import LinearRegressor
 from marginfit.estimators.parameters import check_choice, check_flag, check_jobs, check_number
 from marginfit.solvers.lasso.path import Path, alpha_grid, solve_path
 from marginfit.solvers.lasso.refinement import Rows
+from marginfit.solvers.lasso.single import is_unbounded, refitted
 from marginfit.solvers.lasso.validation import Trial, folds_of, selection_frequency, try_fold
 
 # On fewer columns a path is mostly Python, which threads only slow down.
@@ -124,8 +125,6 @@ class ElasticNetCV(LinearRegressor):
         wanted, eps = check_alphas(self.alphas), check_number("eps", self.eps, above=True)
         groups = self._groups(params)
         design, _ = as_design(self, X, y, sample_weight)
-        if design.n_targets != 1:
-            raise InputError(f"Cross-validation takes one target, but y has {design.n_targets}.")
         if np.size(self.l1_ratio) == 0:
             raise InputError("The 'l1_ratio' parameter must hold at least one number.")
         ratios = np.ravel(self.l1_ratio).tolist()
@@ -160,14 +159,21 @@ class ElasticNetCV(LinearRegressor):
         shared = len(grids) == 1 or not isinstance(wanted, int)
         self.alphas_ = path.alphas if shared else np.array([alphas for _, alphas in grids])
         self.l1_ratio_ = ratios[best]
-        self._choose(path, errors[best], trials[best])
+        solution = self._choose(path, errors[best], trials[best])
+        if choices[best].relax and is_unbounded(choices[best].penalty):
+            with use_threads(self.n_jobs):
+                solution = refitted(design, 0, centred, solution)
+        self.coef_, self.intercept_, self.certificate_ = solution
+        self.dual_gap_ = (self.certificate_.gap or 0.0) * self.certificate_.objective
+        self.n_iter_ = self.certificate_.iterations
         certificates = [trial.certificate for row in trials for trial in row]
         worst = [c for c in (path.worst_certificate(), *certificates) if not c.converged]
         if worst:
             warn_unless_converged(combine(worst), choices[0].stopping.tol, REMEDY)
         return self
 
-    def _choose(self, path: Path, errors: Array, trials: tuple[Trial, ...]) -> None:
+    def _choose(self, path: Path, errors: Array, trials: tuple[Trial, ...]) -> Solution:
+        """Record the errors and the alpha that the rule picks, and return its solution."""
         self.path_, self.cv_mean_ = path, errors.mean(axis=0)
         self.cv_se_ = errors.std(axis=0) / np.sqrt(max(1, len(errors) - 1))
         least = int(self.cv_mean_.argmin())
@@ -176,10 +182,7 @@ class ElasticNetCV(LinearRegressor):
         point = least if self.rule == "min" else simplest
         self.alpha_ = float(path.alphas[point])
         self.selection_frequency_ = selection_frequency(trials, point, path.n_columns)
-        self.coef_, self.intercept_ = path.coef_at(point), path.intercepts[point]
-        self.dual_gap_ = path.gaps[point] * path.objectives[point]
-        self.n_iter_ = int(path.iterations[point])
-        self.certificate_ = path.certificate_at(point)
+        return path.solution_at(point)
 
 
 class LassoCV(ElasticNetCV):

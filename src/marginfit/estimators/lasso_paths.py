@@ -8,7 +8,7 @@ import numpy as np
 from marginfit.core.certificate import warn_unless_converged
 from marginfit.core.design import ArrayDesign, Design
 from marginfit.core.errors import InputError
-from marginfit.core.inputs import as_matrix, as_targets, check_weights
+from marginfit.core.inputs import as_matrix, as_targets, check_weights, is_dask, lazy_design
 from marginfit.core.progress import progress
 from marginfit.core.threads import use_threads
 from marginfit.estimators.lasso_settings import REMEDY, check_alphas, check_settings, check_start
@@ -19,7 +19,9 @@ from marginfit.solvers.lasso.refinement import Rows
 
 
 def _one_target_design(X: Any, y: Any, sample_weight: Any) -> Design:
-    if not isinstance(X, Design):
+    if isinstance(X, Design) or is_dask(X):
+        X = lazy_design(None, X, y, sample_weight)
+    else:
         if y is None:
             raise InputError("A path requires y to be passed, but the target y is None.")
         matrix = as_matrix(X)
@@ -108,7 +110,7 @@ def enet_path(
         path = solve_path(problem, settings, grid, start, Rows(design, 0), advance)
     warn_unless_converged(path.worst_certificate(), settings.stopping.tol, REMEDY)
     coefs = path.coef.T
-    if not isinstance(X, Design) and np.ndim(y) == 2:
+    if np.ndim(y) == 2:
         coefs = coefs[None]
     result = (path.alphas, coefs, path.gaps * path.objectives)
     return (*result, path.iterations.tolist()) if return_n_iter else result

@@ -7,11 +7,10 @@ point is finished when the duality gap is within `tol`.
 
 import numpy as np
 
-from marginfit.core.jit import jit_fast
 from marginfit.core.threads import checkpoint
 from marginfit.core.types import Array
 from marginfit.solvers.lasso.active_set import Stopping
-from marginfit.solvers.lasso.columns import ColumnSet, DenseSet
+from marginfit.solvers.lasso.columns import ColumnSet
 from marginfit.solvers.lasso.penalty import (
     EPSILON,
     L1,
@@ -19,53 +18,21 @@ from marginfit.solvers.lasso.penalty import (
     LOWER,
     ROUNDING,
     UPPER,
-    best_value,
     duality_gap,
 )
 
 _SWEEPS = 4
+_CALL_COST = 50_000  # Python's share of one product, in multiply-adds.
 _MOST_STEPS = 200
 _MOST_IDLE_ROUNDS = 50
 _MOST_HALVINGS = 12
 
 
-@jit_fast
-def _sweep_dense(rows: Array, norm: Array, terms: Array, alpha: float, w: Array, r: Array) -> None:
-    for j in range(len(w)):
-        pull = norm[j] ** 2 * w[j]
-        for i in range(len(r)):
-            pull += rows[j, i] * r[i]
-        value = best_value(pull, norm[j] ** 2, terms, j, alpha)
-        if value != w[j]:
-            step, w[j] = value - w[j], value
-            for i in range(len(r)):
-                r[i] -= step * rows[j, i]
-
-
-@jit_fast
-def _sweep_sparse(
-    pointers: Array, indices: Array, values: Array, mean: Array, norm: Array, terms: Array,
-    alpha: float, w: Array, r: Array, drift: float,
-) -> float:  # fmt: skip
-    """The true residual is r + drift · root; return the new drift."""
-    for j in range(len(w)):
-        stored = range(np.uint64(pointers[j]), np.uint64(pointers[j + 1]))
-        pull = norm[j] ** 2 * w[j] + drift * mean[j]
-        for k in stored:
-            pull += values[k] * r[np.uint64(indices[k])]
-        value = best_value(pull, norm[j] ** 2, terms, j, alpha)
-        if value != w[j]:
-            step, w[j] = value - w[j], value
-            drift += step * mean[j]
-            for k in range(np.uint64(pointers[j]), np.uint64(pointers[j + 1])):
-                r[np.uint64(indices[k])] -= step * values[k]
-    return drift
-
-
 class Descent:
     """A solver on a set of columns, with the interface of `ActiveSet`.
 
-    It gives up on an alpha, and sets `exhausted`, once that has cost `budget` multiply-adds.
+    Given a finite `budget` of multiply-adds, it gives up and sets `exhausted` when that is spent,
+    or when it stalls.
     """
 
     def __init__(
@@ -74,7 +41,8 @@ class Descent:
         self.columns, self.norm, self.target, self.terms = columns, norm, target, terms
         self.w = np.zeros(len(norm))
         self.budget, self.exhausted = budget, False
-        self._work = 0
+        self.work = 0
+        self._cost = columns.cost + _CALL_COST
 
     def solve(self, alphas: Array, stopping: Stopping) -> tuple[Array, Array]:
         """The coefficients and the records for each alpha, starting from `w`."""
@@ -87,14 +55,17 @@ class Descent:
 
     def _solve_one(self, alpha: float, stopping: Stopping) -> tuple[float, ...]:
         w, norm, terms = self.w, self.norm, self.terms
-        rounds = idle = self._work = 0
+        rounds = idle = 0
         best_objective = best_gap = np.inf
         while True:
             rounds += 1
-            self._sweep(alpha)
+            residual = self.target - self.columns.times(w)
+            for _ in range(_SWEEPS):
+                checkpoint()
+                self.columns.sweep(norm, terms, alpha, w, residual)
             residual = self.target - self.columns.times(w)
             pull = self.columns.pulls(residual)
-            self._work += (3 + 2 * _SWEEPS) * self.columns.cost
+            self.work += (3 + 2 * _SWEEPS) * self._cost
             reach = float(np.sqrt(self.target @ self.target) + norm @ np.abs(w))
             squares = float(residual @ residual)
             objective, gap, _ = duality_gap(w, pull, squares, terms, alpha, norm, ROUNDING * reach)
@@ -103,24 +74,11 @@ class Descent:
             best_objective, best_gap = min(objective, best_objective), min(gap, best_gap)
             # Half of tol leaves room for the allowance for rounding.
             done = gap <= 0.5 * stopping.tol * objective or rounds >= stopping.max_rounds
-            self.exhausted = not done and self._work > self.budget
-            if done or self.exhausted or idle >= _MOST_IDLE_ROUNDS:
+            stalled = idle >= _MOST_IDLE_ROUNDS
+            self.exhausted = not done and self.budget < (np.inf if stalled else self.work)
+            if done or stalled or self.exhausted:
                 return objective, gap, noise, rounds, idle
             self._newton_step(alpha, pull)
-
-    def _sweep(self, alpha: float) -> None:
-        columns, drift = self.columns, 0.0
-        residual = self.target - columns.times(self.w)
-        state = (self.norm, self.terms, alpha, self.w, residual)
-        for _ in range(_SWEEPS):
-            checkpoint()
-            if isinstance(columns, DenseSet):
-                _sweep_dense(columns.rows, *state)
-            else:
-                rows = columns.rows
-                drift = _sweep_sparse(
-                    rows.indptr, rows.indices, rows.data, columns.mean, *state, drift
-                )
 
     def _newton_step(self, alpha: float, pull: Array) -> None:
         terms = self.terms
@@ -144,10 +102,10 @@ class Descent:
         step = self._conjugate_gradients(columns, l2, diagonal, slope, low, high)
         for _ in range(_MOST_HALVINGS):
             projected = np.clip(step, low, high)
-            self._work += columns.cost
+            self.work += self._cost
             if gain_of(projected) > 0:
                 self.w[free] = np.clip(w + projected, terms[LOWER, free], terms[UPPER, free])
-                return
+                break
             step *= 0.4
 
     def _conjugate_gradients(
@@ -160,7 +118,7 @@ class Descent:
         for count in range(1, _MOST_STEPS):
             checkpoint()
             image = columns.pulls(columns.times(direction)) + l2 * direction
-            self._work += 2 * columns.cost
+            self.work += 2 * self._cost
             if not (curvature := float(direction @ image)) > 0:
                 break
             step += size / curvature * direction

@@ -5,14 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from marginfit.core.certificate import Certificate, relative_gap
+from marginfit.core.certificate import Certificate, Solution, scaled_gap
+from marginfit.core.memory import require_memory
 from marginfit.core.progress import Advance, silent
 from marginfit.core.types import Array
 from marginfit.solvers.lasso.active_set import GAP, NOISE, OBJECTIVE, ROUNDS, Stopping
-from marginfit.solvers.lasso.penalty import L1, L2, LOWER, UPPER, Penalty, unpenalised
+from marginfit.solvers.lasso.penalty import L1, L2, LOWER, ROUNDING, UPPER, Penalty, unpenalised
 from marginfit.solvers.lasso.problems import Problem
 from marginfit.solvers.lasso.refinement import Rows, gap_scale, refine
-from marginfit.solvers.lasso.working_set import Stretch
+from marginfit.solvers.lasso.screening import Stretch
 
 _SMALLEST_GRID = 1e-15
 # Keeps every coefficient at exactly zero at the top of the grid, whatever the rounding.
@@ -51,19 +52,19 @@ class Path:
     @property
     def coef(self) -> Array:
         """All coefficients, of shape (n_alphas, n_columns)."""
-        # Pages that hold only unused columns are never touched, and so cost no memory.
+        size = 8 * self.n_columns * len(self.alphas)
+        require_memory(size, "A dense table of the path's coefficients", "Use fewer alphas.")
         coef = np.zeros((self.n_columns, len(self.alphas)))
         coef[self.columns] = self.values.T
         return coef.T
 
-    def coef_at(self, point: int) -> Array:
-        """The coefficients for `alphas[point]`."""
+    def solution_at(self, point: int) -> Solution:
+        """The coefficients, intercept and certificate for `alphas[point]`."""
         coef = np.zeros(self.n_columns)
         coef[self.columns] = self.values[point]
-        return coef
+        return Solution(coef, self.intercepts[point], self._certificate_at(point))
 
-    def certificate_at(self, point: int) -> Certificate:
-        """The certificate for `alphas[point]`."""
+    def _certificate_at(self, point: int) -> Certificate:
         return Certificate(
             float(self.objectives[point]),
             float(self.gaps[point]),
@@ -74,7 +75,7 @@ class Path:
 
     def worst_certificate(self) -> Certificate:
         """That of the unconverged point with the largest gap, or else of any largest gap."""
-        return self.certificate_at(int(np.lexsort((self.gaps, ~self.converged))[-1]))
+        return self._certificate_at(int(np.lexsort((self.gaps, ~self.converged))[-1]))
 
 
 class Settings(NamedTuple):
@@ -88,13 +89,14 @@ class Settings(NamedTuple):
 def alpha_grid(problem: Problem, settings: Settings, count: int, eps: float) -> Array:
     """`count` alphas, from the least that zeroes all penalised columns down to `eps` of it.
 
-    No alpha zeroes a ridge. Its grid starts where all shrink a thousandfold, and spans eps³.
+    No alpha zeroes a ridge. Its grid starts where all columns shrink a thousandfold, and is a
+    million times as long.
     """
     terms = settings.penalty.terms(problem.spread, problem.norm)
     if settings.penalty.l1_ratio == 0:
         used = terms[L2] > 0
         top = _RIDGE_TOP * np.max(problem.norm[used] ** 2 / terms[L2, used], initial=0.0)
-        eps = eps**3
+        eps /= _RIDGE_TOP**2
     else:
         pull, used = problem.correlation, terms[L1] > 0
         if not used.all():
@@ -102,6 +104,13 @@ def alpha_grid(problem: Problem, settings: Settings, count: int, eps: float) -> 
             without[LOWER:, used] = 0.0
             (null,) = problem.follow(without, _ONE_ALPHA, settings.stopping)
             pull = problem.pulls(null.columns, null.coefs[0])
+            # If those columns fit y exactly, keep the whole grid above the pulls' rounding.
+            reach = (
+                np.sqrt(problem.null_squares) + np.abs(null.coefs[0]) @ problem.norm[null.columns]
+            )
+            noise = 100 * ROUNDING * reach * problem.norm
+            if (np.abs(pull) <= noise)[used].all():
+                pull = np.copysign(noise / eps, pull)
         used &= np.where(pull > 0, terms[UPPER], terms[LOWER]) != 0
         top = _TOP_MARGIN * np.max(np.abs(pull[used]) / terms[L1, used], initial=0.0)
     if top == 0:
@@ -158,7 +167,7 @@ def solve_path(
     for stretch in problem.follow(terms, alphas, stopping, start):
         stretches.append(stretch)
         last = stretch.records[-1]
-        advance(len(stretch.coefs), relative_gap(last[OBJECTIVE], last[OBJECTIVE] - last[GAP], 0))
+        advance(len(stretch.coefs), scaled_gap(last[GAP], last[OBJECTIVE], 0.0))
     whole = _joined(stretches)
     if settings.relax:
         _relax(problem, terms, whole, stopping)
@@ -176,6 +185,6 @@ def solve_path(
         records[:, OBJECTIVE].copy(),
         (records[:, GAP] + records[:, NOISE]) / scale,
         records[:, ROUNDS].astype(np.int64),
-        records[:, GAP] <= stopping.tol * scale + records[:, NOISE],
+        records[:, GAP] <= stopping.tol * scale + 16 * records[:, NOISE],
         problem.name,
     )

@@ -12,13 +12,16 @@ from marginfit.core.memory import require_memory
 from marginfit.core.moments import Moments, moments_of
 from marginfit.core.types import Array
 from marginfit.solvers.lasso.active_set import ActiveSet, Stopping
-from marginfit.solvers.lasso.columns import Columns, columns_of
+from marginfit.solvers.lasso.columns import Columns
+from marginfit.solvers.lasso.dense import DenseColumns
 from marginfit.solvers.lasso.descent import Descent
 from marginfit.solvers.lasso.penalty import EPSILON
-from marginfit.solvers.lasso.working_set import Stretch, WorkingSet, follow_path
+from marginfit.solvers.lasso.screening import Screening, Stretch
+from marginfit.solvers.lasso.sparse import SparseColumns
+from marginfit.solvers.lasso.working_set import WorkingSet
 
 _NARROW = 100
-_WIDEST_SPARSE_GRAM = 1000
+_SMALL_GRAM = 1000
 _WIDEST_GRAM = 8000
 _POINTS_PER_REPORT = 25
 
@@ -121,9 +124,8 @@ class ColumnsProblem(Problem):
     def follow(
         self, terms: Array, alphas: Array, stopping: Stopping, start: Array | None = None
     ) -> Iterator[Stretch]:
-        return follow_path(
-            self._columns, self._target, self.correlation, terms, alphas, stopping, start
-        )
+        screening = Screening(self._columns, self._target, terms, stopping)
+        return screening.follow(alphas, self.correlation, start)
 
     def pulls(self, columns: Array, w: Array) -> Array:
         residual = self._target - self._columns.take(columns).times(w)
@@ -143,19 +145,17 @@ def problems_from_columns(
     design: ArrayDesign, weight: Array | None, centred: bool
 ) -> list[Problem]:
     """One problem for each target, under `weight` instead of the design's own."""
-    columns = columns_of(design, weight, centred)
+    columns = (SparseColumns if design.is_sparse else DenseColumns)(design, weight, centred)
     return [ColumnsProblem(columns, target) for target in range(design.n_targets)]
 
 
 def suits_moments(design: Design, solutions: int) -> bool:
     """Whether the Gram matrix of all columns pays for itself over this many solutions."""
     p = design.n_columns
-    if p > max(design.n_rows, _NARROW):
-        return False
     if not isinstance(design, ArrayDesign):
-        return p <= _WIDEST_GRAM
-    widest = _WIDEST_SPARSE_GRAM if design.is_sparse else _WIDEST_GRAM
-    return p <= min(widest, _NARROW * solutions)
+        return p <= _SMALL_GRAM or p <= min(design.n_rows, _WIDEST_GRAM)
+    widest = _SMALL_GRAM if design.is_sparse else _WIDEST_GRAM
+    return p <= _NARROW or p <= min(design.n_rows, widest, _NARROW * solutions)
 
 
 def _copy_of(block: Block) -> list[Block]:

@@ -14,7 +14,7 @@ from marginfit.core.types import Array
 from marginfit.solvers.lasso.active_set import GAP, NOISE, OBJECTIVE, ROUNDS, ActiveSet, Stopping
 from marginfit.solvers.lasso.penalty import L1, L2, unpenalised
 from marginfit.solvers.lasso.problems import Problem
-from marginfit.solvers.lasso.working_set import Stretch
+from marginfit.solvers.lasso.screening import Stretch
 
 _MOST_PASSES = 20
 _FINEST = 1e-11
