@@ -23,6 +23,7 @@ _EXPORTS = {
     "estimators.sgd": ["SGDClassifier", "SGDRegressor"],
     "estimators.svc": ["SVC"],
     "estimators.svr": ["SVR"],
+    "io.options": ["ReadOptions"],
     "solvers.descent.problem": ["DescentHistory", "DivergenceError"],
     "stats.collinearity": ["collinearity"],
     "stats.correlation": ["pearson", "spearman"],
