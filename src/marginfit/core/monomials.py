@@ -1,4 +1,4 @@
-"""Monomials of standardised columns: a design that expands blocks, and the way back to raw units."""
+"""Monomials of standardised columns: a design that expands blocks, and the way back."""
 
 from dataclasses import dataclass
 from itertools import combinations, combinations_with_replacement
@@ -48,7 +48,7 @@ def _multiply_out(terms: Array, parents: Array, variables: Array, first: int) ->
 def _multiply_out_exactly(
     terms: Array, parents: Array, variables: Array, shift: Array, scale: Array
 ) -> None:
-    """As `_multiply_out` in double-double, where the first rows hold columns still to standardise."""
+    """As `_multiply_out` in double-double, where the first rows are still to be standardised."""
     for term in range(terms.shape[1]):
         for row in range(terms.shape[2]):
             if term < len(shift):

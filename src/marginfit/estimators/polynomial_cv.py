@@ -118,7 +118,7 @@ class PolynomialRegressionCV(PolynomialModel):
     def _by_moments(
         self, design: Design, degrees: list[int], cv: Any, groups: Any, advance: Advance
     ) -> Iterator[list[list[float]]]:
-        """For each split and degree: the training and validation errors, and y's mean square.
+        """For each split and degree: training error, validation error and y's mean square.
 
         Least squares does not depend on the standardisation, so all folds may share one, and
         the terms of a lower degree are the first of the highest degree's.

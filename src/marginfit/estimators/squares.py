@@ -41,7 +41,7 @@ class SquaresModel(MultiOutputMixin, LinearRegressor):
     n_jobs: int | None
     rank_: int | None
     _moments: Moments | None
-    # Whether a single column of targets gives a vector of coefficients, as scikit-learn's ridge has.
+    # Whether a single column of targets gives a vector of slopes, as in scikit-learn's ridge.
     _flattens_one_target = True
 
     def _keep(self, fit: SquaresFit, problem: Squares, design: Design, is_vector: bool) -> None:

@@ -165,7 +165,7 @@ def _test_findings(
         )
     if shape.pvalue < _SIGNIFICANT:
         tails = "heavy-tailed" if excess > 0 else "light-tailed"
-        kind = "skewed" if skew**2 > excess**2 / 4 else tails
+        kind = "skewed" if abs(skew) > min(1.0, abs(excess) / 2) else tails
         findings.append(
             f"The errors are {kind}, not normal, so prediction intervals (and p-values, with few "
             "rows) are rough: look for outliers, or transform the target."

@@ -92,8 +92,8 @@ class RegressionSummary(Rendered):
             *parts,
             f"Residual sd {number(self.residual_sd)} on {self.df_residual:,.0f} degrees of freedom",
             f"R² {self.r2:.4f}, adjusted {self.adjusted_r2:.4f}",
-            f"F {number(self.f)} on {self.df_model} and {self.df_inference:,.0f} degrees of freedom, "
-            f"p {p_value(self.f_p)}",
+            f"F {number(self.f)} on {self.df_model} and {self.df_inference:,.0f} degrees of "
+            f"freedom, p {p_value(self.f_p)}",
             f"AIC {self.aic:,.1f}, BIC {self.bic:,.1f}",
             *self.notes,
         ]
@@ -175,7 +175,7 @@ def summarise(
     terms: Mapping[str, Sequence[int]],
     convert: Callable[[Array], Array] | None = None,
 ) -> RegressionSummary:
-    """Summarise a fit; `convert` maps double-double columns of [intercept, slopes] to those shown."""
+    """Summarise a fit; `convert` maps double-double [intercept, slopes] to those shown."""
     columns, notes = fit.columns, list(notes)
     names = ["intercept", *names]
     precise = np.concatenate((fit.coef, columns.covariance_root()), axis=2)

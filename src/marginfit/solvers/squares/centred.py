@@ -113,7 +113,10 @@ class CentredDense(Centred):
             coef[:, columns] = duals @ chunk
             return coef[:, columns] @ chunk.T
 
-        return coef, self._reduce(pull, _CHUNK_VALUES // self.n_rows)
+        fitted = self._reduce(pull, _CHUNK_VALUES // self.n_rows)
+        if self.fit_intercept:  # Rounding the means leaves a trace of the intercept.
+            fitted -= np.outer(fitted @ self.root / self.weight, self.root)
+        return coef, fitted
 
     def dense(self) -> Array:
         whole = np.empty((self.n_rows, self.n_columns))
@@ -122,6 +125,7 @@ class CentredDense(Centred):
             whole[:, columns] = chunk
             return np.zeros(0)
 
+        self._is_measured = False  # Measuring centres exactly, which the rounded means do not.
         self._reduce(keep, _CHUNK_VALUES // self.n_rows)
         return whole
 
