@@ -7,6 +7,16 @@ from importlib import import_module
 
 _CLASSES = {
     "marginfit.core.certificate": ["Certificate"],
+    "marginfit.core.folds": ["InterleavedFolds"],
+    "marginfit.core.moments": ["Moments"],
+    "marginfit.core.monomials": ["Monomials"],
+    "marginfit.estimators.least_squares": ["LinearRegression"],
+    "marginfit.estimators.polynomial": ["PolynomialRegression"],
+    "marginfit.estimators.polynomial_cv": ["PolynomialRegressionCV"],
+    "marginfit.estimators.ridge": ["Ridge"],
+    "marginfit.estimators.ridge_cv": ["RidgeCV"],
+    "marginfit.stats.estimable": ["Columns", "Estimable"],
+    "marginfit.stats.summary": ["JointTest", "RegressionSummary"],
     "marginfit.estimators.kernel_cv": ["SVCCV", "SVRCV"],
     "marginfit.estimators.svc": ["SVC"],
     "marginfit.estimators.svr": ["SVR"],
