@@ -37,10 +37,12 @@ _EXPORTS = {
     "workflow.table_model": ["TableModel"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
-__all__ = sorted(_MODULE_OF)
+__all__ = sorted([*_MODULE_OF, "plot"])
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plot":
+        return import_module("marginfit.report.plot")
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'marginfit' has no attribute {name!r}")
     value = getattr(import_module(f"marginfit.{_MODULE_OF[name]}"), name)

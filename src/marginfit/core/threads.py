@@ -1,11 +1,13 @@
 """One thread pool, whose threads run single-threaded BLAS and `nogil` kernels."""
 
+import ctypes
 import itertools
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache
 from typing import Any, TypeVar
 
@@ -69,12 +71,30 @@ class _Pool:
     """The workers, and a count of the threads that need the process's BLAS to be serial."""
 
     def __init__(self) -> None:
-        self.executor = ThreadPoolExecutor(
-            _cores(), "marginfit", lambda: _limit_to_one(_blas(per_thread=True))
-        )
+        self.executor = ThreadPoolExecutor(_cores(), "marginfit", self._start_worker)
+        self.workers: list[int] = []
+        self.avoided: int | None = None
         self.lock = threading.Lock()
         self.holders: set[int] = set()
         self.limits_before: list[int] = []
+
+    def _start_worker(self) -> None:
+        _limit_to_one(_blas(per_thread=True))
+        self.workers.append(threading.get_native_id())
+        self.avoided = None
+
+    def avoid_callers_core(self) -> None:
+        """Keep the workers off this thread's core.
+
+        Linux likes to wake a thread on the core of the one that woke it, and takes milliseconds
+        to move it away. Shorter tasks would then run one after the other.
+        """
+        if _current_core is not None and (core := _current_core()) != self.avoided:
+            self.avoided = core
+            with suppress(OSError):
+                others = os.sched_getaffinity(0) - {core}
+                for worker in self.workers:
+                    os.sched_setaffinity(worker, others)
 
     def hold(self) -> None:
         with self.lock:
@@ -102,6 +122,7 @@ def _rebuild_after_fork() -> None:
     _pool = _Pool()
 
 
+_current_core = ctypes.PyDLL(None).sched_getcpu if sys.platform == "linux" else None
 _state = _ThreadState()
 _pool = _Pool()
 if hasattr(os, "register_at_fork"):
@@ -146,6 +167,15 @@ def serial_blas() -> Iterator[None]:
         _state.allowed = None
         pool.release()
         _set_limits(own, own_before)
+
+
+def blas_for(size: int) -> AbstractContextManager[None]:
+    """The BLAS threading that suits a job of passes over rows and factors of this size.
+
+    Threaded BLAS pays only for large factors: after each call its threads spin for a while,
+    on the cores that the pool needs next. Tiny factors never wake them.
+    """
+    return serial_blas() if 32 < size < 1500 else nullcontext()
 
 
 @contextmanager
@@ -202,6 +232,7 @@ def map_tasks(function: Callable[[Item], Result], items: Sequence[Item]) -> list
             _state.abandoned = None
 
     with serial_blas():
+        _pool.avoid_callers_core()
         helpers = [_pool.executor.submit(work) for _ in range(threads - 1)]
         try:
             work()

@@ -10,7 +10,7 @@ from marginfit.core.design import ArrayDesign, Block, Design
 from marginfit.core.errors import InputError
 from marginfit.core.inputs import as_design, check_features, check_weights
 from marginfit.core.moments import Moments, moments_of
-from marginfit.core.threads import use_threads
+from marginfit.core.threads import blas_for, use_threads
 from marginfit.core.types import Array
 from marginfit.estimators.linear import CertifiedEstimator
 from marginfit.estimators.parameters import check_choice, check_count, check_number
@@ -131,7 +131,7 @@ class InferenceMixin(CertifiedEstimator):
         if X is None and cov != "classical":
             raise InputError(f"{cov} errors need the residuals: call summary(X, y, cov={cov!r}).")
         design = None if X is None else self._training_rows(X, y, sample_weight)
-        with use_threads(self.n_jobs):
+        with use_threads(self.n_jobs), blas_for(self.n_features_in_):
             fit, output = self._estimable(output, design)
             robust = None
             if design is not None and cov != "classical":
@@ -179,7 +179,7 @@ class InferenceMixin(CertifiedEstimator):
             raise InputError("Intervals need more rows than estimable coefficients.")
         design = ArrayDesign(check_features(self, X, reset=False))
         centre = self.predict(X).reshape(design.n_rows, -1)[:, output]
-        with use_threads(self.n_jobs):
+        with use_threads(self.n_jobs), blas_for(self.n_features_in_):
             variances = np.concatenate(self._expand(design).reduce(_mean_variances, fit.columns))
         weight = check_weights(sample_weight, design.n_rows)
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -197,6 +197,6 @@ class InferenceMixin(CertifiedEstimator):
         """Leverage, studentised residuals, Cook's distance and tests, for the training data."""
         self._require_fitted()
         design = self._training_rows(X, y, sample_weight)
-        with use_threads(self.n_jobs):
+        with use_threads(self.n_jobs), blas_for(self.n_features_in_):
             fit, output = self._estimable(output, design)
             return diagnose(fit, design, output)

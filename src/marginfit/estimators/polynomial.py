@@ -11,7 +11,7 @@ from marginfit.core.errors import InputError
 from marginfit.core.inputs import as_design, check_features
 from marginfit.core.memory import require_memory
 from marginfit.core.monomials import Monomials, count_terms
-from marginfit.core.threads import thread_count, use_threads
+from marginfit.core.threads import serial_blas, thread_count, use_threads
 from marginfit.core.types import Array
 from marginfit.estimators import polynomial_fit
 from marginfit.estimators.inference import InferenceMixin
@@ -195,6 +195,6 @@ class PolynomialRegression(PolynomialModel):
         """Fit the monomials of the rows of X to y, a vector or one column for each target."""
         degree = check_count("degree", self.degree)
         design, is_vector = as_design(self, X, y, sample_weight, several_targets=True)
-        with use_threads(check_jobs(self.n_jobs)):
+        with use_threads(check_jobs(self.n_jobs)), serial_blas():
             self._fit_degree(design, degree, is_vector)
         return self

@@ -12,7 +12,7 @@ from marginfit.core.folds import InterleavedFolds, SplitMoments, index_splits, s
 from marginfit.core.inputs import as_design, require_in_memory
 from marginfit.core.monomials import Monomials, count_terms
 from marginfit.core.progress import Advance, progress
-from marginfit.core.threads import use_threads
+from marginfit.core.threads import serial_blas, use_threads
 from marginfit.core.types import Array
 from marginfit.estimators.parameters import check_choice, check_count, check_jobs
 from marginfit.estimators.polynomial import PolynomialModel, PolynomialRegression
@@ -102,7 +102,7 @@ class PolynomialRegressionCV(PolynomialModel):
         degrees = self._candidates(design, expanded)
         cv = InterleavedFolds() if self.cv is None else self.cv
         score = self._by_moments if self._is_least_squares() else self._by_refits
-        with use_threads(check_jobs(self.n_jobs)):
+        with use_threads(check_jobs(self.n_jobs)), serial_blas():
             with progress(self.verbose, "Cross-validating") as advance:
                 errors = np.array(list(score(design, degrees, cv, groups, advance))).T
             self.degrees_ = np.array(degrees)
@@ -148,7 +148,7 @@ class PolynomialRegressionCV(PolynomialModel):
     def _by_refits(
         self, design: Any, degrees: list[int], cv: Any, groups: Any, advance: Advance
     ) -> Iterator[list[list[float]]]:
-        """As `_by_moments`, but a penalty depends on the standardisation, which each fold learns."""
+        """As `_by_moments`, but a penalty depends on each fold's own standardisation."""
         require_in_memory(design, "Choosing the degree of a penalised model", "Fix the degree.")
         expanded = self._expanded_columns(design)
 

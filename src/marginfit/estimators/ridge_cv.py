@@ -13,14 +13,19 @@ from marginfit.core.inputs import as_design, require_in_memory
 from marginfit.core.moments import Precision, first_precision
 from marginfit.core.products import linear_predictions
 from marginfit.core.progress import progress
-from marginfit.core.threads import use_threads
+from marginfit.core.threads import blas_for, use_threads
 from marginfit.core.types import Array
 from marginfit.estimators.parameters import check_choice, check_flag, check_jobs
 from marginfit.estimators.search import HeldOutRegressor, Split, choose_scorer, search
 from marginfit.estimators.squares import SquaresModel, as_alphas
 from marginfit.solvers.squares.problem import Squares, SquaresFit
 from marginfit.solvers.squares.ridge_path import leave_one_out, moments_path, ridge_path
-from marginfit.solvers.squares.solve import solve_each_alpha, solve_squares, suits_moments
+from marginfit.solvers.squares.solve import (
+    factor_size,
+    solve_each_alpha,
+    solve_squares,
+    suits_moments,
+)
 from marginfit.solvers.squares.tall import solve_tall
 
 _SCORES_FROM_SUMS = (None, "r2", "neg_mean_squared_error", "neg_root_mean_squared_error")
@@ -95,7 +100,7 @@ class RidgeCV(SquaresModel):
         design, is_vector = as_design(self, X, y, sample_weight, several_targets=True)
         vars(self).pop("cv_results_", None)
 
-        with use_threads(check_jobs(self.n_jobs)):
+        with use_threads(check_jobs(self.n_jobs)), blas_for(factor_size(design)):
             if self.cv is None:
                 with progress(self.verbose, "Leaving one out"):
                     scores, refit = self._score_rows(design, alphas, is_vector)

@@ -11,12 +11,13 @@ from marginfit.core.design import Design
 from marginfit.core.errors import DependentColumnsWarning, InputError
 from marginfit.core.inputs import as_design
 from marginfit.core.moments import Moments, moments_of
-from marginfit.core.threads import use_threads
+from marginfit.core.threads import blas_for, use_threads
 from marginfit.core.types import Array
 from marginfit.estimators.linear import LinearRegressor
 from marginfit.estimators.parameters import check_jobs
 from marginfit.solvers.squares.factor import Factor, factorise, penalised_gram
 from marginfit.solvers.squares.problem import Squares, SquaresFit
+from marginfit.solvers.squares.solve import factor_size
 from marginfit.stats.render import inert, name_list
 
 
@@ -89,7 +90,7 @@ class IncrementalSquaresModel(SquaresModel):
         """Fit the rows of X to y, a vector or one column for each target."""
         problem = self._problem()
         design, is_vector = as_design(self, X, y, sample_weight, several_targets=True)
-        with use_threads(check_jobs(self.n_jobs)):
+        with use_threads(check_jobs(self.n_jobs)), blas_for(factor_size(design)):
             fit = self._solve(design, problem)
         self._keep(fit, problem, design, is_vector)
         return self
@@ -117,7 +118,7 @@ class IncrementalSquaresModel(SquaresModel):
             raise InputError(
                 f"y has {design.n_targets} targets, but earlier batches had {earlier.n_targets}."
             )
-        with use_threads(check_jobs(self.n_jobs)):
+        with use_threads(check_jobs(self.n_jobs)), blas_for(design.n_columns):
             moments = moments_of(design, "adaptive")
             moments = moments if earlier is None else earlier + moments
             self._keep(self._solve(moments, problem), problem, design, is_vector)

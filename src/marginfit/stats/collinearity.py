@@ -10,6 +10,7 @@ from scipy.linalg import svdvals
 from marginfit.core.design import ArrayDesign, Design
 from marginfit.core.inputs import as_matrix, column_names_of
 from marginfit.core.moments import first_precision, moments_of, safe_cholesky
+from marginfit.core.threads import blas_for
 from marginfit.core.types import Array
 from marginfit.stats.estimable import Columns
 from marginfit.stats.render import Heading, Part, Rendered, Table, name_list, number, plain
@@ -203,6 +204,11 @@ def collinearity(X: Any) -> Collinearity:
     design = (
         X if isinstance(X, Design) else ArrayDesign(as_matrix(X), column_names=column_names_of(X))
     )
+    with blas_for(design.n_columns):
+        return _collinearity(design)
+
+
+def _collinearity(design: Design) -> Collinearity:
     moments = moments_of(design, first_precision(design))
     size = design.n_columns
     if not (moments.precise or safe_cholesky(moments.second_moments()[:size, :size])):

@@ -1,5 +1,6 @@
 """Least squares and ridge on large sparse data, by preconditioned conjugate gradients."""
 
+from collections.abc import Generator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -7,10 +8,12 @@ import numpy as np
 from scipy.linalg import eigvalsh_tridiagonal
 
 from marginfit.core.certificate import scaled_gap
+from marginfit.core.design import ArrayDesign
+from marginfit.core.jit import jit_fast
 from marginfit.core.progress import Advance, silent
 from marginfit.core.threads import checkpoint, serial_blas
 from marginfit.core.types import Array
-from marginfit.solvers.squares.centred import CentredSparse
+from marginfit.solvers.squares.centred_sparse import CentredSparse, Query
 from marginfit.solvers.squares.problem import EPSILON, Squares, SquaresFit, certify
 from marginfit.solvers.squares.wide import rounding_noise
 
@@ -21,6 +24,7 @@ _HEAVY_SQUARES = 1e8
 _PROBE_TOL = 1e-4
 # A planted coefficient that is missed by this share of its size is not identified.
 _MISSED = 1e-4
+_LEAST_TOL = 1e-18
 
 
 class _Run(NamedTuple):
@@ -45,21 +49,44 @@ def _extreme_eigenvalues(steps: list[float], ratios: list[float]) -> tuple[float
     return max(low, EPSILON * high), high
 
 
-def _conjugate_gradients(
-    rows: CentredSparse,
-    problem: Squares,
+@jit_fast
+def _step(
+    coef: Array,
+    descent: Array,
+    direction: Array,
+    image: Array,
     scaling: Array,
-    target: int | None,
-    start: Array,
-    advance: Advance = silent,
-) -> _Run:
-    """Minimise from `start`; without a target, the residuals are just those of the slopes.
+    alpha: float,
+    curvature: float,
+    size: float,
+) -> tuple[float, float]:
+    """Move to the minimum along `direction`, which is then renewed; return the step and new size."""
+    for j in range(len(coef)):
+        curvature += alpha * direction[j] ** 2
+    step, new_size = size / curvature if curvature > 0 else 0.0, 0.0
+    for j in range(len(coef)):
+        coef[j] += step * direction[j]
+        descent[j] += step * (image[j] - alpha * direction[j])
+        new_size += scaling[j] * descent[j] ** 2
+    for j in range(len(coef)):
+        direction[j] = scaling[j] * descent[j] + new_size / size * direction[j]
+    return step, new_size
+
+
+# A run yields the products that it needs, so that two runs can share each pass over the rows.
+_Running = Generator[Query, tuple[Array, float], _Run]
+
+
+def _conjugate_gradients(
+    rows: CentredSparse, problem: Squares, scaling: Array, start: Query, advance: Advance = silent
+) -> _Running:
+    """Minimise the start's residuals, plus the penalty.
 
     With g the gradient and M the inverse of `scaling`, the excess over the optimum is estimated
     as gᵀM⁻¹g over the least Ritz value. The run stops when that is within `tol`, as recomputed
     from true residuals, or when restarting from those no longer halves it.
     """
-    alpha, coef = problem.alpha, start.copy()
+    alpha, coef, aim = problem.alpha, start.coef.copy(), max(problem.tol, _LEAST_TOL)
     diagonal = rows.squares + alpha
     per_square = np.divide(scaling > 0, diagonal, np.zeros_like(diagonal), where=diagonal > 0)
     most = problem.max_iter or 20 * min(rows.n_rows, rows.n_columns) + 100
@@ -70,79 +97,95 @@ def _conjugate_gradients(
         return max(size / low, float((descent * per_square) @ descent))
 
     while True:
-        descent, objective = rows.descend(coef, target)
+        descent, objective = yield Query(coef, start.target)
         descent -= alpha * coef
         objective += alpha * float(coef @ coef)
         null = objective if null is None else null
         direction = scaling * descent
         size = float(direction @ descent)
         excess = excess_of(descent, size)
-        is_done = (iterations or not size) and scaled_gap(excess, objective, null) <= problem.tol
+        is_done = (iterations or not size) and scaled_gap(excess, objective, null) <= aim
         if is_done or excess > 0.5 * best or iterations >= most:
-            converged = bool(is_done) or (iterations < most and excess <= 1e-16 * null)
+            converged = bool(is_done) or (iterations < most and excess <= EPSILON * null)
             return _Run(coef, objective, excess, (high / low) ** 0.5, iterations, converged)
-        best = excess if iterations else np.inf
+        best = excess
         steps: list[float] = []
         ratios: list[float] = []
         while iterations < most and size:
-            checkpoint()
-            minus_image, curvature = rows.descend(direction)
-            if alpha:
-                minus_image -= alpha * direction
-                curvature += alpha * float(direction @ direction)
-            if not curvature > 0:
+            image, curvature = yield Query(direction)
+            step, new_size = _step(coef, descent, direction, image, scaling, alpha, curvature, size)
+            if not step:
                 break
-            step = size / curvature
-            coef += step * direction
-            descent += step * minus_image
-            objective -= step * size
-            scaled = scaling * descent
-            size, previous = float(scaled @ descent), size
-            direction *= size / previous
-            direction += scaled
             steps.append(step)
-            ratios.append(size / previous)
-            iterations += 1
+            ratios.append(new_size / size)
+            objective, size, iterations = objective - step * size, new_size, iterations + 1
             advance(1, gap := scaled_gap(size / low, objective, null))
-            if gap <= max(problem.tol, 1e-18) or iterations == most:
+            if gap <= aim or iterations == most:
                 least, greatest = _extreme_eigenvalues(steps, ratios)
+                best *= max(1.0, low / least)  # The start was further off than it seemed.
                 low, high = min(low, least), max(high, greatest)
-                if scaled_gap(excess_of(descent, size), objective, null) <= max(problem.tol, 1e-18):
+                if scaled_gap(excess_of(descent, size), objective, null) <= aim:
                     break
 
 
-def _unidentified(rows: CentredSparse, problem: Squares, scaling: Array) -> tuple[Array, _Run]:
-    """The columns in some dependence: there, minimising ‖A w‖ from a random w does not reach 0."""
-    planted = np.random.default_rng(0).standard_normal(rows.n_columns) * np.sqrt(scaling)
-    probe = _conjugate_gradients(rows, problem._replace(tol=_PROBE_TOL), scaling, None, planted)
-    return np.abs(probe.coef) > _MISSED * np.sqrt(scaling), probe
+def _run_in_pairs(rows: CentredSparse, runs: list[_Running]) -> list[_Run]:
+    queries = {index: next(run) for index, run in enumerate(runs)}
+    results = {}
+    while pair := list(queries)[:2]:
+        checkpoint()
+        for index, answer in zip(pair, rows.answer([queries[i] for i in pair]), strict=True):
+            try:
+                queries[index] = runs[index].send(answer)
+            except StopIteration as end:
+                results[index] = end.value
+                del queries[index]
+    return [results[index] for index in range(len(runs))]
+
+
+def _one_scale(diagonal: Array, tied: Array) -> Array:
+    """A preconditioner that scales the tied columns alike, but for very heavy ones."""
+    typical = np.median(diagonal[tied]) if tied.any() else 0.0
+    return 1.0 / np.where(tied, np.maximum(typical, diagonal / _HEAVY_SQUARES), diagonal)
 
 
 def solve_iteratively(
-    rows: CentredSparse, problem: Squares, advance: Advance = silent
+    design: ArrayDesign, problem: Squares, advance: Advance = silent
 ) -> SquaresFit:
     """Run conjugate gradients on each target, until its estimated gap is within `tol`.
 
     Columns are equilibrated, except those that may be dependent: starting from zero with one
-    scale for all of those ends at the shortest solution.
+    scale for all of those ends at the shortest solution. In tall data a probe finds them, as
+    the columns in which minimising ‖A w‖ from a random w does not reach zero.
     """
+    with serial_blas(), np.errstate(invalid="ignore", over="ignore"):
+        return _solve(CentredSparse(design, problem.fit_intercept), problem, advance)
+
+
+def _solve(rows: CentredSparse, problem: Squares, advance: Advance) -> SquaresFit:
     is_constant = rows.squares <= rounding_noise(rows) ** 2
     diagonal = np.where(is_constant, np.inf, rows.squares + problem.alpha)
     is_wide = rows.n_columns - is_constant.sum() > rows.n_rows - rows.fit_intercept
-    with serial_blas():
-        tied = ~is_constant if is_wide else np.zeros(rows.n_columns, dtype=bool)
-        is_sure = True
-        if not (is_wide or problem.alpha):
-            tied, probe = _unidentified(rows, problem, 1.0 / diagonal)
-            is_sure = probe.converged
+    tied, is_sure = ~is_constant & is_wide, True
+
+    def targets(scaling: Array) -> list[_Running]:
+        starts = (Query(np.zeros(rows.n_columns), t) for t in range(len(rows.targets)))
+        return [_conjugate_gradients(rows, problem, scaling, start, advance) for start in starts]
+
+    scaling = _one_scale(diagonal, tied)
+    if is_wide and problem.alpha:
+        # Full equilibration would spread the many eigenvalues that equal alpha.
+        scaling = np.minimum(scaling, np.sqrt(scaling / diagonal))
+    if is_wide or problem.alpha:
+        runs = _run_in_pairs(rows, targets(scaling))
+    else:
+        planted = np.random.default_rng(0).standard_normal(rows.n_columns) * np.sqrt(scaling)
+        probing = _conjugate_gradients(
+            rows, problem._replace(tol=_PROBE_TOL), scaling, Query(planted)
+        )
+        probe, *runs = _run_in_pairs(rows, [probing, *targets(scaling)])
+        tied, is_sure = np.abs(probe.coef) > _MISSED * np.sqrt(scaling), probe.converged
         if tied.any():
-            typical = np.median(diagonal[tied])
-            diagonal[tied] = np.maximum(typical, diagonal[tied] / _HEAVY_SQUARES)
-        zero = np.zeros(rows.n_columns)
-        runs = [
-            _conjugate_gradients(rows, problem, 1.0 / diagonal, target, zero, advance)
-            for target in range(len(rows.targets))
-        ]
+            runs = _run_in_pairs(rows, targets(_one_scale(diagonal, tied)))
     coef, objectives, excess, conditions, iterations, converged = map(
         np.array, zip(*runs, strict=True)
     )

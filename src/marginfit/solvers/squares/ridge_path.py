@@ -12,10 +12,17 @@ from marginfit.core.memory import require_memory
 from marginfit.core.moments import Moments, first_precision, moments_of, safe_cholesky
 from marginfit.core.products import linear_predictions
 from marginfit.core.types import Array
-from marginfit.solvers.squares.centred import Centred, centre
+from marginfit.solvers.squares.centred import Centred
+from marginfit.solvers.squares.centred_sparse import centre
 from marginfit.solvers.squares.factor import RESOLUTION, factorise, penalised_gram
 from marginfit.solvers.squares.problem import Squares, SquaresFit, stack_fits
-from marginfit.solvers.squares.solve import MOST_DIRECT, is_wide, solve_squares, target_groups
+from marginfit.solvers.squares.solve import (
+    MOST_DIRECT,
+    factor_size,
+    is_wide,
+    solve_squares,
+    target_groups,
+)
 from marginfit.solvers.squares.tall import solve_moments, solve_tall
 from marginfit.solvers.squares.wide import deflated_kernel, row_space, solve_wide
 
@@ -223,9 +230,12 @@ def _require_two_rows(n_rows: int) -> None:
 
 def leave_one_out(design: Design, alphas: Array, fit_intercept: bool, keep: bool) -> LeaveOneOut:
     """Exact leave-one-out residuals for positive alphas: r / (1 - leverage) for each row."""
-    size = min(design.n_rows, design.n_columns) if is_wide(design) else design.n_columns
     kept = 2 * design.n_rows * design.n_targets * len(alphas) if keep else 0
-    require_memory(8 * (10 * size**2 + kept), "Exact leave-one-out", "Use k folds, such as cv=5.")
+    require_memory(
+        8 * (10 * factor_size(design) ** 2 + kept),
+        "Exact leave-one-out",
+        "Use k folds, such as cv=5.",
+    )
     if isinstance(design, ArrayDesign) and is_wide(design):
         return _wide_leave_one_out(design, alphas, fit_intercept, keep)
     parts = [

@@ -11,7 +11,7 @@ from marginfit.core.products import linear_predictions
 from marginfit.core.progress import Advance, silent
 from marginfit.core.threads import split_range
 from marginfit.core.types import Array
-from marginfit.solvers.squares.centred import centre
+from marginfit.solvers.squares.centred_sparse import centre
 from marginfit.solvers.squares.factor import penalised_gram
 from marginfit.solvers.squares.iterative import solve_iteratively
 from marginfit.solvers.squares.nonnegative import Subproblems, solve_nonnegative
@@ -24,12 +24,17 @@ _FEW_COLUMNS = 48
 _FEW_SPARSE_COLUMNS = 256
 # Sparse data with more rows and more columns than this is never solved directly.
 MOST_DIRECT = 4096
-_FEWEST_ITERATIONS = 12
+_FEWEST_ITERATIONS = 16
 
 
 def is_wide(design: Design) -> bool:
     """Whether the products of rows serve better than those of columns."""
     return isinstance(design, ArrayDesign) and design.n_columns > max(design.n_rows, _FEW_COLUMNS)
+
+
+def factor_size(design: Design) -> int:
+    """The order of the matrix that a direct solver factorises."""
+    return design.n_rows if is_wide(design) else design.n_columns
 
 
 def target_groups(design: Design) -> list[Design]:
@@ -66,15 +71,14 @@ def _iterations_for_direct_cost(design: ArrayDesign) -> float:
 
 
 def _solve_sparse(design: ArrayDesign, problem: Squares, advance: Advance) -> SquaresFit:
-    """Iterate for no longer than a direct solve would take, which is then the fallback."""
-    budget = _iterations_for_direct_cost(design)
+    """Iterate for half as long as a direct solve would take, which is then the fallback."""
+    budget = _iterations_for_direct_cost(design) / 2
     keeps_moments = design.n_columns <= _FEW_SPARSE_COLUMNS and not problem.alpha
     if keeps_moments or budget < _FEWEST_ITERATIONS:
         return _solve_directly(design, problem)
-    rows = centre(design, problem.fit_intercept)
     if budget == np.inf:
-        return solve_iteratively(rows, problem, advance)
-    fit = solve_iteratively(rows, problem._replace(max_iter=int(budget)), advance)
+        return solve_iteratively(design, problem, advance)
+    fit = solve_iteratively(design, problem._replace(max_iter=int(budget)), advance)
     knows_rank = fit.rank is not None or problem.alpha or is_wide(design)
     return fit if fit.certificate.converged and knows_rank else _solve_directly(design, problem)
 

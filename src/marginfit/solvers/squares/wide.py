@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import eigvalsh, lapack, qr, svd
+from scipy.linalg import blas, eigvalsh, lapack, qr, solve_triangular, svd
 
 from marginfit.core.design import ArrayDesign
 from marginfit.core.memory import require_memory
-from marginfit.core.moments import SAFE_CONDITION, safe_cholesky
+from marginfit.core.moments import safe_cholesky
 from marginfit.core.types import Array
 from marginfit.solvers.squares.centred import Centred
 from marginfit.solvers.squares.factor import column_noise
@@ -16,7 +16,10 @@ from marginfit.solvers.squares.tall import solve_tall
 
 # Each step of refinement gains the digits that this condition number leaves.
 _REFINABLE_CONDITION = 1e11
+_UNREFINED_CONDITION = 1e4
 _MOST_REFINEMENTS = 4
+_LEAST_PIVOT = 1e-13
+_VANISHED = 1e-10
 
 
 def deflated_kernel(rows: Centred) -> Array:
@@ -27,7 +30,8 @@ def deflated_kernel(rows: Centred) -> Array:
     kernel = rows.kernel()
     if rows.fit_intercept:
         above_all = 1.5 * np.linalg.norm(kernel) or 1.0
-        kernel += np.outer(rows.root * (above_all / rows.weight), rows.root)
+        # The update is symmetric, so BLAS may apply it in place to the transpose.
+        blas.dger(above_all / rows.weight, rows.root, rows.root, a=kernel.T, overwrite_a=True)
     return kernel
 
 
@@ -77,36 +81,53 @@ def _by_row_space(rows: Centred, problem: Squares) -> SquaresFit:
     )
 
 
+def _repeated_rows(rows: Centred, kernel: Array) -> Array | None:
+    """An orthonormal basis of the combinations of rows that vanish, if the kernel shows them."""
+    factor, pivots, rank, _ = lapack.dpstrf(kernel, tol=_LEAST_PIVOT * kernel.diagonal().max())
+    if not 0 < rank < len(kernel):
+        return None
+    null = np.empty((len(kernel), len(kernel) - rank))
+    tied = solve_triangular(factor[:rank, :rank], factor[:rank, rank:], check_finite=False)
+    null[pivots - 1] = np.vstack((-tied, np.eye(null.shape[1])))
+    null = qr(null, mode="economic", check_finite=False)[0]
+    # A heavy column can hide light ones from the kernel, but not from this check on each.
+    mixed = null @ np.random.default_rng(0).standard_normal(null.shape[1])
+    left = np.abs(rows.pull_back(mixed[None] / np.linalg.norm(mixed))[0][0])
+    return null if (left <= _VANISHED * np.sqrt(rows.squares)).all() else None
+
+
 def solve_wide(rows: Centred, problem: Squares, kernel: Array | None = None) -> SquaresFit:
     """Solve (A Aᵀ + alpha I) a = y by Cholesky, and return w = Aᵀa.
 
-    Above a condition number of 1e6 the answer is refined against true residuals. Above 1e11,
-    as with repeated rows or very unequal columns, the problem moves to a basis of the row space.
+    Above a condition number of about 1e4 the answer is refined against true residuals. Above
+    1e11, rows that repeat others are set aside, and if that is not the cause, as with very
+    unequal columns, the problem moves to a basis of the row space.
     """
     kernel = deflated_kernel(rows) if kernel is None else kernel.copy()
     kernel.flat[:: rows.n_rows + 1] += problem.alpha
+    targets, rank = rows.targets, rows.n_rows - rows.fit_intercept
     found = safe_cholesky(kernel, _REFINABLE_CONDITION)
+    if found is None and (null := _repeated_rows(rows, kernel)) is not None:
+        kernel += (2 * np.linalg.norm(kernel) * null) @ null.T
+        targets, rank = targets - targets @ null @ null.T, rank - null.shape[1]
+        found = safe_cholesky(kernel, _REFINABLE_CONDITION)
     if found is None:
         return _by_row_space(rows, problem)
     factor, scale = found
     condition = 1.0 / lapack.dpocon(factor, 1.0)[0]
-    duals, coef, fitted = (
-        np.zeros((len(rows.targets), n)) for n in (rows.n_rows, rows.n_columns, rows.n_rows)
-    )
-    mismatch = rows.targets
-    steps = 1 if condition <= SAFE_CONDITION / 100 else _MOST_REFINEMENTS
-    for _ in range(steps):
+    duals, fitted, mismatch = np.zeros_like(targets), np.zeros_like(targets), targets
+    coef = np.zeros((len(targets), rows.n_columns))
+    for _ in range(_MOST_REFINEMENTS):
         step = lapack.dpotrs(factor, (mismatch / scale).T)[0].T / scale
         coef_step, fitted_step = rows.pull_back(step)
         duals, coef, fitted = duals + step, coef + coef_step, fitted + fitted_step
-        mismatch = rows.targets - fitted - problem.alpha * duals
-        if np.linalg.norm(step) * condition <= SAFE_CONDITION / 100 * np.linalg.norm(duals):
+        mismatch = targets - fitted - problem.alpha * duals
+        if np.linalg.norm(step) * condition <= _UNREFINED_CONDITION * np.linalg.norm(duals):
             break
     objectives = ((rows.targets - fitted) ** 2).sum(axis=1) + problem.alpha * (coef**2).sum(axis=1)
     # For any duals, the primal objective exceeds the dual one by exactly this much.
     excess = (mismatch**2).sum(axis=1)
     certificate = certify(objectives, excess, rows.null_objectives, "dual-normal-equations")
-    rank = rows.n_rows - rows.fit_intercept
     fit = SquaresFit(coef, rows.intercepts(coef), certificate, rank, condition=condition**0.5)
     if not problem.alpha:
         values = np.sqrt(np.maximum(eigvalsh(kernel, check_finite=False)[:rank][::-1], 0.0))
