@@ -7,8 +7,13 @@ import numpy as np
 
 from marginfit.core.design import ArrayDesign
 from marginfit.core.errors import InputError
+from marginfit.core.gram import aligned_zeros
+from marginfit.core.simd import LANES
 from marginfit.core.threads import split_range, thread_count
 from marginfit.core.types import Array
+
+# Products take this many vectors at once, in three registers.
+GROUP = 3 * LANES
 
 _SERIAL_WORK = 2**20
 _TASK_WORK = 2**28
@@ -20,6 +25,13 @@ def parts_of(length: int, work: int) -> list[slice]:
         return [slice(0, length)]
     threads = thread_count()
     return split_range(length, threads * (1 + work // (_TASK_WORK * threads)))
+
+
+def as_tile(vectors: Array) -> Array:
+    """Up to `GROUP` vectors as the columns of an array with exactly that many."""
+    tile = aligned_zeros(vectors.shape[1], GROUP)
+    tile[:, : len(vectors)] = vectors.T
+    return tile
 
 
 class ColumnSet(ABC):
@@ -108,7 +120,7 @@ class Columns(ABC):
         return self.take(members)
 
     def pulls(self, residuals: Array) -> Array:
-        """Xᵀr over all columns, for each row r of `residuals`."""
+        """Xᵀr over all columns, for each of the at most `GROUP` rows r of `residuals`."""
         vectors = residuals * self.root
         if self.centred:
             vectors -= np.multiply.outer(vectors.sum(axis=1), self.share)

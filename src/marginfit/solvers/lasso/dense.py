@@ -1,18 +1,19 @@
 """The columns of a dense matrix."""
 
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
 from marginfit.core.design import ArrayDesign, merge_all
 from marginfit.core.jit import jit_fast
 from marginfit.core.memory import require_memory
+from marginfit.core.simd import LANES, keep_rolled, load, mul_add, splat, store
 from marginfit.core.threads import checkpoint, map_tasks, split_range, thread_count
 from marginfit.core.types import Array
-from marginfit.solvers.lasso.columns import Columns, ColumnSet, Sums, parts_of
+from marginfit.solvers.lasso.columns import GROUP, Columns, ColumnSet, Sums, as_tile, parts_of
 from marginfit.solvers.lasso.penalty import best_value
 
-_CACHED_VALUES = 2**15
+_STRIP = 256
 _PIECE_ROWS = 2048
 
 
@@ -29,6 +30,17 @@ def _sweep(rows: Array, norm: Array, terms: Array, alpha: float, w: Array, r: Ar
                 r[i] -= step * rows[j, i]
 
 
+def _times(vectors: Array, matrix: Array) -> Array:
+    """`vectors @ matrix`, with each thread reading one unbroken part of the matrix."""
+    by_rows = matrix.flags.c_contiguous
+    parts = parts_of(matrix.shape[0 if by_rows else 1], matrix.size)
+    if len(parts) == 1:
+        return vectors @ matrix
+    if by_rows:
+        return merge_all(map_tasks(lambda part: vectors[..., part] @ matrix[part], parts))
+    return np.concatenate(map_tasks(lambda part: vectors @ matrix[:, part], parts), axis=-1)
+
+
 class DenseSet(ColumnSet):
     """Columns held as the first `size` rows of an array."""
 
@@ -37,23 +49,28 @@ class DenseSet(ColumnSet):
         self.cost = self._rows.size
 
     def times(self, w: Array) -> Array:
-        return w @ self._rows
+        return _times(w, self._rows)
 
     def pulls(self, residual: Array) -> Array:
-        return self._rows @ residual
+        return _times(residual, self._rows.T)
 
     def take(self, places: Array) -> "DenseSet":
         return DenseSet(self._rows[places], len(places))
 
     def products(self, places: Array) -> Array:
         rows, size = self._rows, len(self._rows)
+        if len(places) == 0:
+            return np.empty((0, size))
         work = len(places) * self.cost // 8
         if len(places) == size or rows.shape[1] > size:
 
             def of_piece(span: slice) -> Array:
                 checkpoint()
                 piece = rows[:, span]
-                return (piece if len(places) == size else piece[places]) @ piece.T
+                if places[0] != size - len(places):
+                    return piece[places] @ piece.T
+                old, new = piece[: places[0]], piece[places[0] :]
+                return np.concatenate((new @ old.T, new @ new.T), axis=1)
 
             def of_part(part: slice) -> Array:
                 tops = range(part.start, part.stop, _PIECE_ROWS)
@@ -106,6 +123,51 @@ def _gather(
                 out[slot, i] = (X[i, j] - mean[j]) * root[i]
 
 
+@jit_fast
+def _add_to(sums: Array, row: int, u: Any, v: Any, w: Any) -> None:
+    store(sums, (row, 0), load(sums, (row, 0)) + u)
+    store(sums, (row, LANES), load(sums, (row, LANES)) + v)
+    store(sums, (row, 2 * LANES), load(sums, (row, 2 * LANES)) + w)
+
+
+@jit_fast
+def _dot_tile(X: Array, first: int, last: int, height: int, tile: Array, out: Array) -> None:
+    """The products of columns of X with those of `tile`, for each row of `out`.
+
+    BLAS would first copy X into panels, which for so few vectors costs more than the product.
+    """
+    two = 2 * LANES
+    for left in range(first, last, _STRIP):
+        right, sums = min(left + _STRIP, last), np.zeros((_STRIP, GROUP))
+        for top in range(0, len(X), height):
+            for j in range(left, right, 4):
+                k, m, n, t = (
+                    min(j + 1, last - 1),
+                    min(j + 2, last - 1),
+                    min(j + 3, last - 1),
+                    j - left,
+                )
+                a0 = a1 = a2 = b0 = b1 = b2 = c0 = c1 = c2 = d0 = d1 = d2 = splat(0.0)
+                for i in range(np.uint64(top), np.uint64(min(top + height, len(X)))):
+                    keep_rolled()
+                    u, v, w = load(tile, (i, 0)), load(tile, (i, LANES)), load(tile, (i, two))
+                    x = splat(np.float64(X[i, np.uint64(j)]))
+                    a0, a1, a2 = mul_add(x, u, a0), mul_add(x, v, a1), mul_add(x, w, a2)
+                    x = splat(np.float64(X[i, np.uint64(k)]))
+                    b0, b1, b2 = mul_add(x, u, b0), mul_add(x, v, b1), mul_add(x, w, b2)
+                    x = splat(np.float64(X[i, np.uint64(m)]))
+                    c0, c1, c2 = mul_add(x, u, c0), mul_add(x, v, c1), mul_add(x, w, c2)
+                    x = splat(np.float64(X[i, np.uint64(n)]))
+                    d0, d1, d2 = mul_add(x, u, d0), mul_add(x, v, d1), mul_add(x, w, d2)
+                _add_to(sums, t, a0, a1, a2)
+                _add_to(sums, t + 1, b0, b1, b2)
+                _add_to(sums, t + 2, c0, c1, c2)
+                _add_to(sums, t + 3, d0, d1, d2)
+        for row in range(len(out)):
+            for j in range(np.uint64(left), np.uint64(right)):
+                out[row, j] = sums[j - np.uint64(left), row]
+
+
 class DenseColumns(Columns):
     """A dense X in either order, which is never copied as a whole."""
 
@@ -127,25 +189,12 @@ class DenseColumns(Columns):
 
     def _transposed_times(self, vectors: Array) -> Array:
         X = self._X
+        if len(vectors) == 1 and X.dtype == np.float64 and X.flags.forc:
+            return _times(vectors, X)
         out = np.empty((len(vectors), X.shape[1]))
-
-        def part(columns: slice) -> None:
-            if X.dtype == np.float64 and X.flags.forc:
-                np.matmul(vectors, X[:, columns], out=out[:, columns])
-                return
-            # Widen one tile at a time, so that the sums are in float64.
-            out[:, columns] = 0.0
-            width = columns.stop - columns.start
-            short = max(16, _CACHED_VALUES // (width if self._by_rows else len(X)))
-            height, width = (short, width) if self._by_rows else (len(X), short)
-            for left in range(columns.start, columns.stop, width):
-                across = slice(left, min(left + width, columns.stop))
-                for top in range(0, len(X), height):
-                    down = slice(top, top + height)
-                    out[:, across] += vectors[:, down] @ X[down, across].astype(np.float64)
-                checkpoint()
-
-        map_tasks(part, parts_of(X.shape[1], X.size * (1 + len(vectors) // 4)))
+        tile, height = as_tile(vectors), 16 if self._by_rows else 1024
+        parts = parts_of(X.shape[1], 4 * X.size)
+        map_tasks(lambda part: _dot_tile(X, part.start, part.stop, height, tile, out), parts)
         return out
 
     def take(self, columns: Array) -> DenseSet:

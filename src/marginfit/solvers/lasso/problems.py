@@ -10,6 +10,7 @@ from scipy import sparse
 from marginfit.core.design import ArrayDesign, Block, Design
 from marginfit.core.memory import require_memory
 from marginfit.core.moments import Moments, moments_of
+from marginfit.core.threads import serial_blas
 from marginfit.core.types import Array
 from marginfit.solvers.lasso.active_set import ActiveSet, Stopping
 from marginfit.solvers.lasso.columns import Columns
@@ -21,6 +22,7 @@ from marginfit.solvers.lasso.sparse import SparseColumns
 from marginfit.solvers.lasso.working_set import WorkingSet
 
 _NARROW = 100
+_ALWAYS_PAYS = 450  # Up to here, the whole Gram matrix costs less than a few checks of a part.
 _SMALL_GRAM = 1000
 _WIDEST_GRAM = 8000
 _POINTS_PER_REPORT = 25
@@ -125,7 +127,8 @@ class ColumnsProblem(Problem):
         self, terms: Array, alphas: Array, stopping: Stopping, start: Array | None = None
     ) -> Iterator[Stretch]:
         screening = Screening(self._columns, self._target, terms, stopping)
-        return screening.follow(alphas, self.correlation, start)
+        with serial_blas():  # Its idle threads would spin, and take the cores from the pool.
+            yield from screening.follow(alphas, self.correlation, start)
 
     def pulls(self, columns: Array, w: Array) -> Array:
         residual = self._target - self._columns.take(columns).times(w)
@@ -145,7 +148,8 @@ def problems_from_columns(
     design: ArrayDesign, weight: Array | None, centred: bool
 ) -> list[Problem]:
     """One problem for each target, under `weight` instead of the design's own."""
-    columns = (SparseColumns if design.is_sparse else DenseColumns)(design, weight, centred)
+    with serial_blas():
+        columns = (SparseColumns if design.is_sparse else DenseColumns)(design, weight, centred)
     return [ColumnsProblem(columns, target) for target in range(design.n_targets)]
 
 
@@ -155,7 +159,8 @@ def suits_moments(design: Design, solutions: int) -> bool:
     if not isinstance(design, ArrayDesign):
         return p <= _SMALL_GRAM or p <= min(design.n_rows, _WIDEST_GRAM)
     widest = _SMALL_GRAM if design.is_sparse else _WIDEST_GRAM
-    return p <= _NARROW or p <= min(design.n_rows, widest, _NARROW * solutions)
+    paid_for = (_NARROW if design.is_sparse else _ALWAYS_PAYS) * solutions
+    return p <= _NARROW or p <= min(design.n_rows, widest, paid_for)
 
 
 def _copy_of(block: Block) -> list[Block]:

@@ -15,12 +15,11 @@ import numpy as np
 from marginfit.core.jit import jit_fast
 from marginfit.core.types import Array
 from marginfit.solvers.lasso.active_set import GAP, OBJECTIVE, ROUNDS, Stopping
-from marginfit.solvers.lasso.columns import Columns
+from marginfit.solvers.lasso.columns import GROUP, Columns
 from marginfit.solvers.lasso.descent import Descent
 from marginfit.solvers.lasso.penalty import L1, L2, LOWER, ROUNDING, UPPER, duality_gap
 from marginfit.solvers.lasso.working_set import WorkingSet
 
-_BATCH = 12
 _BATCH_VALUES = 2**24
 _BATCH_SPAN = 0.55  # The smallest alpha of a batch, as a share of the largest.
 _LIKELY = 0.85  # Columns join whose pull is expected to reach this share of their threshold.
@@ -82,7 +81,7 @@ class Screening:
         self._columns, self._target, self._terms = columns, target, terms
         self._stopping = stopping
         self._n_columns = terms.shape[1]
-        self._most_alphas = min(_BATCH, 1 + _BATCH_VALUES // max(self._n_columns, len(target)))
+        self._most_alphas = min(GROUP, 1 + _BATCH_VALUES // max(self._n_columns, len(target)))
         self._rounding = ROUNDING * np.sqrt(target @ target)
         penalised = terms[L1] > 0
         self._always = ~penalised & (terms[LOWER] < terms[UPPER])

@@ -9,13 +9,12 @@ from marginfit.core.design import ArrayDesign
 from marginfit.core.jit import jit, jit_fast
 from marginfit.core.threads import checkpoint, map_tasks
 from marginfit.core.types import Array
-from marginfit.solvers.lasso.columns import Columns, ColumnSet, Sums, parts_of
+from marginfit.solvers.lasso.columns import GROUP, Columns, ColumnSet, Sums, as_tile, parts_of
 from marginfit.solvers.lasso.penalty import best_value
 
 # The pointers, row indices and values of a matrix in CSC form.
 Stored = tuple[Array, Array, Array]
 
-_GROUP = 3 * simd.LANES
 # Below this share of stored values, products of columns are cheaper without making any dense.
 _DENSE_ENOUGH = 0.02
 
@@ -33,17 +32,17 @@ def _dot_one(stored: Stored, first: int, last: int, vector: Array, out: Array) -
 
 @jit_fast
 def _dot_group(stored: Stored, first: int, last: int, tile: Array, out: Array) -> None:
-    """The products of columns with those of `tile`, which has `_GROUP`, for each row of `out`."""
+    """The products of columns with those of `tile`, which has `GROUP`, for each row of `out`."""
     pointers, indices, values = stored
-    sums = np.empty(_GROUP)
+    sums = np.empty(GROUP)
     for j in range(first, last):
         a = b = c = simd.splat(0.0)
         for k in range(uint64(pointers[j]), uint64(pointers[j + 1])):
             simd.keep_rolled()
             value, i = simd.splat(np.float64(values[k])), indices[k]
-            a = simd.fma(value, simd.load(tile, (i, 0)), a)
-            b = simd.fma(value, simd.load(tile, (i, simd.LANES)), b)
-            c = simd.fma(value, simd.load(tile, (i, 2 * simd.LANES)), c)
+            a = simd.mul_add(value, simd.load(tile, (i, 0)), a)
+            b = simd.mul_add(value, simd.load(tile, (i, simd.LANES)), b)
+            c = simd.mul_add(value, simd.load(tile, (i, 2 * simd.LANES)), c)
         simd.store(sums, 0, a)
         simd.store(sums, simd.LANES, b)
         simd.store(sums, 2 * simd.LANES, c)
@@ -61,12 +60,10 @@ def _dot(stored: Stored, vectors: Array) -> Array:
         _dot_one(stored, part.start, part.stop, vectors[0], out[0])
 
     def of_groups(part: slice) -> None:
-        tile = np.zeros((vectors.shape[1], _GROUP))
-        for top in range(0, len(vectors), _GROUP):
+        for top in range(0, len(vectors), GROUP):
             checkpoint()
-            group = vectors[top : top + _GROUP]
-            tile[:, : len(group)] = group.T
-            _dot_group(stored, part.start, part.stop, tile, out[top : top + _GROUP])
+            tile = as_tile(vectors[top : top + GROUP])
+            _dot_group(stored, part.start, part.stop, tile, out[top : top + GROUP])
 
     map_tasks(of_one if len(vectors) == 1 else of_groups, parts)
     return out
@@ -158,7 +155,7 @@ class SparseSet(ColumnSet):
         full = np.diff(self._stored[0])[places] > _DENSE_ENOUGH * len(self._root)
         if not full.all():
             out[~full] += (self.take(places[~full])._as_rows() @ self._as_rows().T).toarray()
-        which, most = full.nonzero()[0], _GROUP * (1 + 2**18 // len(self._root))
+        which, most = full.nonzero()[0], GROUP * (1 + 2**18 // len(self._root))
         for top in range(0, len(which), most):
             some = which[top : top + most]
             out[some] += _dot(self._stored, self.take(places[some])._as_rows().toarray())
