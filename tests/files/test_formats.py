@@ -63,7 +63,7 @@ def test_parquet_columns_come_in_a_few_simple_types(tmp_path):
 
 def test_a_workbook_is_read_like_its_text(tmp_path):
     book = openpyxl.Workbook()
-    book.active.title = "Blank"
+    book.active.append(["A cover sheet"])
     sheet = book.create_sheet("Sales")
     day = datetime.datetime(2024, 2, 1)
     for row in [["Sales"], [], [None, "day", "rate", "sold"], [None, day, 1.234, True]]:

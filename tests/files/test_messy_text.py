@@ -233,6 +233,12 @@ def test_small_layouts(write, text, columns):
     assert read_table(write(text)).table.to_pydict() == columns
 
 
+def test_a_last_row_called_average_is_left_out_only_if_it_is_one(write):
+    text = "grade,a,b\nGood,1,2\nPoor,2,2\nFair,4,1\n"
+    assert read_table(write(text + "Average,2.333,1.667\n")).table.num_rows == 3
+    assert read_table(write(text + "Average,2,2\n")).table.num_rows == 4
+
+
 def test_rows_stay_when_the_wanted_columns_are_empty(write):
     path = write("name,x\n" + "a,1\nb,\n" * 30_000)
     table = read_table(path, ReadOptions(columns=("X",), types={"x": "number"})).table
@@ -256,6 +262,8 @@ def test_a_number_given_as_missing_matches_any_spelling(write):
 def test_other_encodings_are_named(write):
     path = write("город,n\nМосква,1\n".encode("cp1251"))
     assert read_table(path, ReadOptions(encoding="cp1251")).names == ("город", "n")
+    with pytest.raises(InputError, match="--encoding utf-16-le"):
+        read_table(write("a,b\n1,2\n".encode("utf-16-le"), "unmarked.csv"))
     with pytest.raises(InputError, match="not a known encoding"):
         read_table(path, ReadOptions(encoding="klingon"))
 

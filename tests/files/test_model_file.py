@@ -17,6 +17,7 @@ from sklearn.model_selection import KFold
 import marginfit as mf
 from marginfit.workflow.model_file import checksum
 from marginfit.workflow.model_file_classes import MODULE_OF, listed_class
+from marginfit.workflow.registry import MODELS
 
 EXPORTED = [getattr(mf, name) for name in mf.__all__]
 ESTIMATORS = [c for c in EXPORTED if isinstance(c, type) and issubclass(c, BaseEstimator)]
@@ -71,13 +72,8 @@ def test_every_estimator_predicts_the_same(reloaded, kind, form):
         )
 
 
-def table_models():
-    from marginfit.workflow.registry import MODELS
-
-    return [(name, task) for name, model in MODELS.items() for task in model.tasks]
-
-
-@pytest.mark.parametrize(("name", "task"), table_models())
+@pytest.mark.filterwarnings("ignore:.*(cell is missing|cells were filled)")
+@pytest.mark.parametrize(("name", "task"), [(n, t) for n in MODELS for t in MODELS[n].tasks])
 def test_every_table_model_predicts_the_same(reloaded, name, task):
     X, y = problem(task == "classification")
     frame = pd.DataFrame({"a": X[:, 0], "b": np.exp(X[:, 1]), "y": y})

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import Any, TypeVar
 
+import dask
 import dask.array as da
 import numpy as np
 from dask.delayed import delayed
@@ -106,7 +107,11 @@ def _cut_like(values: Any, lengths: tuple[int, ...], *, labels: bool = False) ->
         values = da.from_array(np.array(values), chunks=-1, name=False)
     if not labels:
         values = as_number_array(values)
-    array = _with_lengths(values.to_dask_array() if hasattr(values, "to_dask_array") else values)
+    elif hasattr(values, "to_dask_array"):
+        is_plain = values.ndim == 1 and isinstance(values.dtype, np.dtype)
+        with dask.config.set({"dataframe.convert-string": False}):
+            values = (values if is_plain else values.astype(object)).to_dask_array()
+    array = _with_lengths(values)
     require_rows(array, sum(lengths))
     return _partitions(array if array.chunks[0] == lengths else array.rechunk({0: lengths}))
 

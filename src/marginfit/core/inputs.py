@@ -155,6 +155,15 @@ def require_columns(estimator: Any, n_columns: int, names: Sequence[str] | None)
         raise InputError(f"X has {n_columns} columns, but the fit had {estimator.n_features_in_}.")
 
 
+def as_lazy_rows(X: Any, y: Any = None) -> Design | None:
+    """X as a design, with or without a target, if it is one or is a Dask collection."""
+    if not is_dask(X):
+        return X if isinstance(X, Design) else None
+    from marginfit.core.dask_design import DaskDesign
+
+    return DaskDesign(X, y)
+
+
 def lazy_design(estimator: Any, X: Any, y: Any, weight: Any, *, labels: bool = False) -> Design:
     """The design for a Dask collection; or X itself, if it is a design already."""
     if isinstance(X, Design):

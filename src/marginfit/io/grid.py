@@ -20,7 +20,9 @@ from marginfit.io.options import ReadOptions
 from marginfit.io.pieces import EMPTY_ROW, Batch, Plan, Skipped, convert_columns
 
 SAMPLE_ROWS = 200
-TOTAL_LABEL = re.compile(r"(?i)(grand )?(totals?|totale|sum|summe|gesamt|average|mean):?")
+TOTAL_LABEL = re.compile(r"(?i)(grand )?(totals?|totale|sum|summe|gesamt):?")
+# These are also common levels, so the numbers must agree.
+_MEAN_LABEL = re.compile(r"(?i)(average|mean):?")
 # A number or a date, in any spelling.
 _VALUE = re.compile(r"[-−+(]?[$€£¥]? ?[.,]?\d[\d.,:/' \xa0\u202f+\-eETZ]*[%$€£)]?")
 _DATA_RUN = 3
@@ -133,22 +135,22 @@ class Layout:
 def _is_total(rows: list[Row], *, whole_file: bool) -> bool:
     """Whether the last row sums up the others, by its label or by its numbers."""
     *above, (_, cells) = rows
-    for column, cell in enumerate(cells):
-        if cell.strip():
-            if TOTAL_LABEL.fullmatch(cell.strip()):
-                return bool(above) and all(row.cells[column] != cell for row in above)
-            break
+    column, label = next((i, cell.strip()) for i, cell in enumerate([*cells, "."]) if cell.strip())
+    if TOTAL_LABEL.fullmatch(label):
+        return bool(above) and all(row.cells[column].strip() != label for row in above)
     if not whole_file or len(above) < _DATA_RUN or all(map(is_value, cells)):
         return False
-    sums = 0
+    is_mean, matches = _MEAN_LABEL.fullmatch(label), 0
     for column, cell in enumerate(cells):
         if is_value(cell):
-            parts = [_rough_number(row.cells[column]) for row in above]
-            total = _rough_number(cell)
-            if sum(map(bool, parts)) < _DATA_RUN or not math.isclose(total, math.fsum(parts)):
+            parts = [_rough_number(row.cells[column]) for row in above if row.cells[column]]
+            if sum(map(bool, parts)) < _DATA_RUN:
                 return False
-            sums += 1
-    return sums >= 2
+            expected = math.fsum(parts) / (len(parts) if is_mean else 1)
+            if not math.isclose(_rough_number(cell), expected, rel_tol=1e-3 if is_mean else 1e-9):
+                return False
+            matches += 1
+    return matches >= 2
 
 
 def _rough_number(cell: str) -> float:

@@ -88,6 +88,8 @@ class Stream:
             self.encoding = codecs.lookup(stated or _detect_encoding(sample, self.label)).name
         except LookupError:
             raise InputError(f"--encoding {stated!r} is not a known encoding.") from None
+        if self.encoding == "utf-8" and sample[:8].count(0) == 4:
+            raise InputError(f"{self.label} may be UTF-16. If so, pass --encoding utf-16-le.")
         if sample.startswith(codecs.BOM_UTF8):
             self.encoding = "utf_8_sig"
 

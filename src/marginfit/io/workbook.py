@@ -27,7 +27,7 @@ class _Cells:
 
 
 class Sheet:
-    """The sheet that the options name, or else the first visible one with anything on it."""
+    """The sheet that the options name, or else the first visible one with a table on it."""
 
     def __init__(self, stream: Stream, options: ReadOptions) -> None:
         self.stream, self.label = stream, stream.label
@@ -37,9 +37,7 @@ class Sheet:
         try:
             content = io.BytesIO(stream.start(-1))
             book = CalamineWorkbook.from_filelike(content)
-            for name in self._candidates(book, options.sheet):
-                if (sheet := book.get_sheet_by_name(name, load_merged_cells=False)).height:
-                    break
+            sheet = _first_table(book, self._candidates(book, options.sheet))
             values = sheet.to_python(skip_empty_area=False)
         except CalamineError as error:
             raise InputError(
@@ -74,6 +72,17 @@ class Sheet:
 
     def estimate_bytes(self) -> int:
         return 8 * len(self._cells.rows) * len(self.names)
+
+
+def _first_table(book: CalamineWorkbook, names: list[str]) -> Any:
+    """The first sheet that is more than a cover, or else the fullest."""
+    covers = []
+    for name in names:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+        if sheet.height > 1 and sheet.width > 1:
+            return sheet
+        covers.append(sheet)
+    return max(covers, key=lambda sheet: sheet.height)
 
 
 def _spell(value: Any, decimal: str) -> str:

@@ -1,20 +1,21 @@
 """`scan`: files of any size, as rows that an estimator's `fit` accepts."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from marginfit.core.design import Block, Design, merge_all
+from marginfit.core.design import ArrayDesign, BatchDesign, Block, merge_all
 from marginfit.core.errors import InputError
 from marginfit.core.inputs import label_totals, require_valid_weights
 from marginfit.core.types import Array
 from marginfit.io.options import ColumnType
 from marginfit.io.read import Paths, ReadOptions
 from marginfit.workflow import roles
-from marginfit.workflow.cells import kind_of, numbers
+from marginfit.workflow.cells import kind_of
 from marginfit.workflow.encoding import Encoding
 from marginfit.workflow.features import NumberFeature
 from marginfit.workflow.learning import Style, learn_category
@@ -29,7 +30,7 @@ from marginfit.workflow.wording import quoted, tally
 Result = TypeVar("Result")
 
 
-class Scan(Design):
+class Scan(BatchDesign):
     """Rows of files, which each pass reads anew. `marginfit.scan` makes one.
 
     Attributes
@@ -51,6 +52,7 @@ class Scan(Design):
         self.column_names = encoding.names
         self.n_columns, self.n_targets = len(self.column_names), int(has_target)
         self._reader = _BlockReader(encoding, rows.schema, has_target, complete)
+        self.batches = partial(_in_order, rows, self._reader)
         if has_target and isinstance(target := encoding.target, ClassTarget):
             totals = dict(enumerate(map(float, target.counts)))
             if encoding.weights is not None or complete is None:
@@ -124,6 +126,18 @@ class _BlockReader:
         # One call copies all the columns, without the interpreter's lock.
         (batch,) = table.select(self.positions).combine_chunks().to_batches()
         return batch.to_tensor(null_to_nan=True, row_major=False).to_numpy()
+
+
+def _in_order(rows: Rows, reader: _BlockReader) -> Iterator[ArrayDesign]:
+    first_row = 0
+    for table in rows.batches():
+        if table.num_rows:
+            yield from reader(table, first_row, _as_batch, ()) or ()
+        first_row += table.num_rows
+
+
+def _as_batch(block: Block) -> list[ArrayDesign]:
+    return [ArrayDesign(block.X, block.y, block.weight)]
 
 
 def _count_codes(block: Block) -> dict[Any, float]:
