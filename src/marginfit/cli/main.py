@@ -16,11 +16,12 @@ from marginfit.cli.score import score
 from marginfit.core.errors import InputError
 
 _USER_ERROR = 2
+# Typer exports only this subclass of the error that its parser raises.
+_UsageError: Any = typer.BadParameter.__base__
 
 app = typer.Typer(
     name="marginfit",
     add_completion=False,
-    no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
@@ -58,12 +59,15 @@ def _fail(message: object) -> NoReturn:
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. A user's mistake ends in one line and exit status 2."""
+    arguments = sys.argv[1:] if arguments is None else arguments
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning  # type: ignore[assignment]
         try:
-            app(arguments)
+            sys.exit(app(arguments or ["--help"], standalone_mode=False) or 0)
+        except _UsageError as error:
+            _fail(f"{error.format_message().rstrip('.')}. See --help.".replace("?.", "?"))
         except (InputError, OSError) as error:
             _fail(error)
         except MemoryError:

@@ -25,7 +25,8 @@ Data = Annotated[
     str,
     typer.Argument(
         metavar="FILE",
-        help="CSV, TSV, Parquet, xlsx or LIBSVM text; - for standard input; or sample:diabetes.",
+        help="CSV, TSV, Parquet, xlsx or LIBSVM text; a folder or a glob of files; "
+        "- for standard input; or sample:diabetes.",
     ),
 ]
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL.mfit", help="A model saved by --out.")]

@@ -50,7 +50,7 @@ class Coefficients(NamedTuple):
         """For a lasso: the columns kept and dropped, and how often folds keep each."""
         if self.frequency is None:
             return {}
-        names, kept = np.array(self.names, dtype=object), self.slopes[0] != 0
+        names, kept = np.array(self.names, dtype=object), self.sizes != 0
         return {
             "kept": names[kept].tolist(),
             "dropped": names[~kept].tolist(),
@@ -90,15 +90,15 @@ def coefficients_of(encoding: Encoding, estimator: Any, summary: Any) -> Coeffic
     """The coefficients of a fitted estimator; None if it has none."""
     if not hasattr(estimator, "coef_"):
         return None
-    names, inner = encoding.names, getattr(estimator, "estimator_", estimator)
+    is_polynomial = hasattr(estimator, "term_names_")
+    names = estimator.term_names_ if is_polynomial else encoding.names
+    inner = getattr(estimator, "estimator_", None) or estimator
     slopes, intercepts = np.atleast_2d(estimator.coef_), np.atleast_1d(estimator.intercept_)
     sizes = np.abs(np.atleast_2d(inner.coef_)).max(axis=0)
-    if inner is not estimator:
-        names = list(estimator.get_feature_names_out(names))
     if summary is not None:
         # Of columns that depend on each other, a summary leaves the later ones out.
         slopes, intercepts = summary.coef[None, 1:], summary.coef[:1]
-    elif inner is estimator:
+    elif not is_polynomial:
         slopes, intercepts = encoding.in_table_units(slopes, intercepts)
     classes = encoding.target.levels if isinstance(encoding.target, ClassTarget) else ()
     frequency = getattr(inner, "selection_frequency_", None)

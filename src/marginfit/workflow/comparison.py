@@ -1,34 +1,28 @@
-"""Tuning every suitable model inside the same folds, and scoring it on the rows held out."""
+"""Which models suit a table, and which of them to recommend."""
 
-import sys
-import time
-import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from marginfit.core.errors import DependentColumnsWarning, InputError
-from marginfit.core.progress import progress
+from marginfit.core.errors import InputError
 from marginfit.estimators.parameters import check_count
 from marginfit.io.options import ReadOptions
 from marginfit.workflow import findings
 from marginfit.workflow.comparison_result import Comparison, ModelScores, best_and_simplest
-from marginfit.workflow.fitting import checked_profile, fit_profile, without_features
+from marginfit.workflow.cross_validation import Candidate, cross_validate
+from marginfit.workflow.fitting import checked_profile, fit_profile
 from marginfit.workflow.learning import Style
-from marginfit.workflow.metrics import METRICS, ErrorTally
+from marginfit.workflow.metrics import METRICS
 from marginfit.workflow.options import TableOptions, as_texts, choose, flag, make_options
-from marginfit.workflow.predictor import Predictor
-from marginfit.workflow.profile import Profile, profile_rows
+from marginfit.workflow.profile import Profile
 from marginfit.workflow.registry import MODELS, special_options
-from marginfit.workflow.rows import Rows
 from marginfit.workflow.sources import training_rows
-from marginfit.workflow.splits import FOLDS, Splits, make_splits
+from marginfit.workflow.splits import FOLDS, make_splits
 from marginfit.workflow.target import ClassTarget
 from marginfit.workflow.training import Training
-from marginfit.workflow.tuning import forget_names
 from marginfit.workflow.wording import count
 
 _POLYNOMIAL = "polynomial"
@@ -36,17 +30,8 @@ _NAMES = [*(name for name in MODELS if name not in ("median", "svm")), _POLYNOMI
 _MOST_POLYNOMIAL_COLUMNS = 20
 _MOST_LEAST_SQUARES_COLUMNS = 5000
 _MOST_KERNEL_ROWS = 100_000
-# The kernel machine takes most of the time, which the estimate of what is left must know.
-_COST = {"svm": 20}
-_WORTH_TELLING_SECONDS = 5
 # The best of several cross-validated scores strays further by chance than a single one does.
 _BEYOND_CHANCE = 3
-
-
-class _Candidate(NamedTuple):
-    name: str
-    model: str
-    options: TableOptions
 
 
 def compare(
@@ -59,6 +44,7 @@ def compare(
     refit: bool = True,
     read: ReadOptions | None = None,
     verbose: bool = False,
+    on_sample: Callable[[pa.Table], None] | None = None,
     **options: Any,
 ) -> Comparison:
     """Score every suitable model on the same held-out folds, and recommend one.
@@ -67,7 +53,7 @@ def compare(
 
     Parameters
     ----------
-    data, target, read, verbose, **options
+    data, target, read, verbose, on_sample, **options
         As in `fit_table`, but all models impute by default, so that they meet the same rows.
     metric : str, optional
         What decides: "rmse" (the default), "mae" or "r2"; for classes, "accuracy" (the default
@@ -98,7 +84,7 @@ def compare(
     table, _ = profile.row_filter.apply(rows.table)
     splits = make_splits(whole.fold_keys(table), settings.seed, n_folds)
 
-    results, failed = _cross_validate(whole, table, candidates, splits, verbose)
+    results, failed = cross_validate(whole, table, candidates, splits, verbose)
     best, recommended, verdict = _recommend(results, metric, whole)
     comparison = Comparison(
         whole.encoding.target.name,
@@ -116,6 +102,8 @@ def compare(
     if refit:
         _, model, own = next(each for each in candidates if each.name == recommended)
         comparison.model = fit_profile(rows, profile._replace(options=own), model, verbose)
+    if on_sample is not None:
+        on_sample(whole.sample)
     return comparison
 
 
@@ -130,7 +118,7 @@ def _deciding_metric(metric: str | None, profile: Profile) -> str:
 
 def _unsuitable(name: str, whole: Training, n_folds: int) -> str | None:
     """Why a model is not tried unless it is asked for."""
-    width, numeric = whole.lazy.n_columns, len(whole.encoding.numeric_columns())
+    width, numeric = whole.lazy.n_columns, len(whole.encoding.expandable_columns())
     train_rows = whole.n_rows * (n_folds - 1) // n_folds
     if name == "ols" and width + 1 >= min(train_rows, _MOST_LEAST_SQUARES_COLUMNS):
         return f"{count(width, 'column')} are too many for {count(train_rows, 'row')}"
@@ -144,7 +132,7 @@ def _unsuitable(name: str, whole: Training, n_folds: int) -> str | None:
 
 def _candidates(
     whole: Training, asked: list[str], metric: str, n_folds: int
-) -> tuple[list[_Candidate], list[str]]:
+) -> tuple[list[Candidate], list[str]]:
     given = whole.options
     candidates, notes = [], []
     for name in (name for name in _NAMES if not asked or name in ("baseline", *asked)):
@@ -156,87 +144,11 @@ def _candidates(
             notes.append(f"Did not try {name}: {reason}.")
         else:
             degree = (given.degree or "auto") if name == _POLYNOMIAL else None
-            candidates.append(_Candidate(name, model, replace(given, degree=degree)))
+            candidates.append(Candidate(name, model, replace(given, degree=degree)))
     # The median is the constant with the least absolute error.
     if metric == "mae":
         candidates[0] = candidates[0]._replace(model="median")
     return candidates, notes
-
-
-def _cross_validate(
-    whole: Training, table: pa.Table, candidates: list[_Candidate], splits: Splits, verbose: bool
-) -> tuple[list[ModelScores], list[str]]:
-    outcomes: dict[str, list[tuple[Any, float]]] = {each.name: [] for each in candidates}
-    failed: dict[str, str] = {}
-    steps = len(splits) * sum(_COST.get(each.name, 1) for each in candidates)
-    has_bar, start = verbose and sys.stderr.isatty(), time.perf_counter()
-    with progress(has_bar, "Comparing models", steps) as advance:
-        for done, (train, test) in enumerate(splits, 1):
-            fold = _Fold(whole, table.take(train), table.take(test))
-            for each in candidates:
-                if each.name not in failed:
-                    try:
-                        outcomes[each.name].append(fold.try_model(each))
-                    except InputError as error:
-                        if each.name == "baseline":
-                            raise InputError(f"In fold {done}: {error}") from None
-                        failed[each.name] = f"{each.name} failed in fold {done}. {error}"
-                advance(_COST.get(each.name, 1))
-            left = (time.perf_counter() - start) * (len(splits) - done) / done
-            if verbose and not has_bar and left > _WORTH_TELLING_SECONDS:
-                print(
-                    f"Fold {done} of {len(splits)} done; about {left:.0f} s left.", file=sys.stderr
-                )
-    # Against one variance, R² ranks models as RMSE does, and a small fold cannot upset it.
-    against = () if whole.has_classes else (_variance(whole, table),)
-    results = []
-    for name in (name for name in outcomes if name not in failed):
-        tallies, seconds = zip(*outcomes[name], strict=True)
-        scores = [tally.scores(*against) for tally in tallies if tally is not None]
-        results.append(
-            ModelScores(name, {k: [s[k] for s in scores] for k in scores[0]}, sum(seconds))
-        )
-    return results, list(failed.values())
-
-
-def _variance(whole: Training, table: pa.Table) -> float:
-    y = whole.encoding.target.read(table, whole.options.na)
-    return ErrorTally.of(y, y, whole.encoding.weight(table), y.mean()).variance
-
-
-class _Fold:
-    """The two sides of a fold. Models of one style share the encoding of its training rows."""
-
-    def __init__(self, whole: Training, train: pa.Table, test: pa.Table) -> None:
-        self.train, self.test = whole.rows.holding(train), Rows.of(test)
-        self.whole = whole.profile
-        self.profile: Profile | None = None
-        self.encoded: dict[Style, Training] = {}
-
-    def _training(self, candidate: _Candidate) -> Training:
-        if self.profile is None:
-            self.profile = profile_rows(self.train, self.whole.options, self.whole.missing, ())
-        profile = self.profile._replace(options=candidate.options)
-        style = MODELS[candidate.model].style_for(candidate.options)
-        if candidate.name == "baseline" or not profile.names:
-            return Training.prepare(self.train, without_features(profile), style)
-        if style not in self.encoded:
-            self.encoded[style] = Training.prepare(self.train, profile, style)
-        self.encoded[style].profile = profile
-        return self.encoded[style]
-
-    def try_model(self, candidate: _Candidate) -> tuple[Any, float]:
-        """The tally of the held-out rows, and the seconds that the fit took."""
-        training = self._training(candidate)
-        model = candidate.model if self.profile and self.profile.names else "baseline"
-        start = time.perf_counter()
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", DependentColumnsWarning)
-            estimator = MODELS[model].fit(training, False).estimator
-        seconds = time.perf_counter() - start
-        forget_names(estimator)
-        predictor = Predictor(training.encoding, estimator, 1.0, {})
-        return self.test.reduce(predictor.tally)[0], seconds
 
 
 def _chance_auc(target: ClassTarget) -> float:

@@ -93,10 +93,14 @@ class Encoding:
         """The columns of the table that a prediction needs."""
         return [each.name for each in ([self.sparse] if self.sparse else self.features)]
 
-    def numeric_columns(self) -> list[int]:
-        """The columns of X that hold a number or a date."""
+    def expandable_columns(self) -> list[int]:
+        """The columns of X whose powers say something new: numbers of three values or more."""
         pairs = zip(self.features, self.spans(), strict=True)
-        return [span.start for feature, span in pairs if isinstance(feature, NumberFeature)]
+        return [
+            span.start
+            for feature, span in pairs
+            if isinstance(feature, NumberFeature) and not feature.two_valued
+        ]
 
     def terms(self) -> dict[str, list[int]]:
         """The columns of X for each category, and for each interaction of several columns."""

@@ -32,6 +32,8 @@ class NumberFeature:
         Whether the value is the natural logarithm of the cell.
     flag_missing : bool
         Whether a second column marks the missing cells.
+    two_valued : bool
+        Whether training met no value but `low` and `high`.
     """
 
     name: str
@@ -43,6 +45,7 @@ class NumberFeature:
     origin: float | None = None
     log: bool = False
     flag_missing: bool = False
+    two_valued: bool = False
 
     @property
     def label(self) -> str:

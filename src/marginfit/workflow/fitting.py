@@ -1,6 +1,7 @@
 """From a table to a fitted `TableModel`."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -33,6 +34,7 @@ def fit_table(
     *,
     read: ReadOptions | None = None,
     verbose: bool = False,
+    on_sample: Callable[[pa.Table], None] | None = None,
     **options: Any,
 ) -> TableModel:
     """Encode a table, and tune and fit a model of one of its columns.
@@ -49,6 +51,8 @@ def fit_table(
         How to read a file.
     verbose : bool
         Show the progress of long work.
+    on_sample : callable, optional
+        Receives the rows used, or a random sample of them if they are many, as an Arrow table.
     **options
         The fields of `TableOptions`, such as `drop`, `log`, `missing` and `weights`.
     """
@@ -70,7 +74,7 @@ def fit_table(
     profile = checked_profile(rows, settings, settings.missing or entry.missing, entry.tasks)
     if profile.task not in entry.tasks:
         raise InputError(f"--model {name} predicts amounts. For classes, choose svm or linear-svm.")
-    return fit_profile(rows, profile, name, verbose)
+    return fit_profile(rows, profile, name, verbose, on_sample)
 
 
 def checked_profile(
@@ -92,7 +96,13 @@ def checked_profile(
     return profile._replace(options=replace(options, task=profile.task, class_weight=weights))
 
 
-def fit_profile(rows: Rows, profile: Profile, name: str, verbose: bool) -> TableModel:
+def fit_profile(
+    rows: Rows,
+    profile: Profile,
+    name: str,
+    verbose: bool,
+    on_sample: Callable[[pa.Table], None] | None = None,
+) -> TableModel:
     """Fit a model on surveyed rows, with its summary, calibration and findings."""
     entry, options = MODELS[name], profile.options
     if name in FEATURELESS:
@@ -116,6 +126,8 @@ def fit_profile(rows: Rows, profile: Profile, name: str, verbose: bool) -> Table
             model.notes.append("Classes were reweighted, and their probabilities are too.")
     model.findings = findings.data_findings(encoding, training.sample)
     _judge(model, training.sample)
+    if on_sample is not None:
+        on_sample(training.sample)
     return model
 
 

@@ -13,7 +13,7 @@ from marginfit.io.options import ReadOptions
 from marginfit.stats.collinearity import collinearity
 from marginfit.stats.correlation import pearson, spearman
 from marginfit.workflow import roles
-from marginfit.workflow.cells import is_missing, kind_of, labels, numbers
+from marginfit.workflow.cells import MICROSECONDS_A_DAY, is_missing, kind_of, labels, numbers
 from marginfit.workflow.checks import explained_alone, leak_findings, sentinel_findings
 from marginfit.workflow.findings import fewer_rows
 from marginfit.workflow.inspection_result import ColumnFacts, Inspection
@@ -61,6 +61,8 @@ def _matrix(
             X[:, column] = np.array([*(level == marks[name] for level in levels), np.nan])[codes]
         else:
             X[:, column] = numbers(table, name, na)
+            if kind_of(table[name].type) == "date":
+                X[:, column] /= MICROSECONDS_A_DAY
     return X
 
 
@@ -82,13 +84,18 @@ def _call_on_numbers(
 
 
 def inspect_table(
-    data: Any, target: str | None = None, *, read: ReadOptions | None = None, **options: Any
+    data: Any,
+    target: str | None = None,
+    *,
+    read: ReadOptions | None = None,
+    on_sample: Callable[[pa.Table], None] | None = None,
+    **options: Any,
 ) -> Inspection:
     """Describe each column of a table, its correlations, and the groups that are collinear.
 
     Parameters
     ----------
-    data, read
+    data, read, on_sample
         As in `fit_table`.
     target : str, optional
         The column that the others are correlated with. Two classes count as 0 and 1.
@@ -129,6 +136,8 @@ def inspect_table(
     _find_collinear(result, rows, [name for name in varying if name != target], found, settings)
     if target is not None:
         _explain(result, few, target, settings)
+    if on_sample is not None:
+        on_sample(few)
     return result
 
 

@@ -105,9 +105,12 @@ def _number(
     mean, spread = stats.mean, stats.spread
     if is_date:
         mean, spread = (mean - stats.low) / MICROSECONDS_A_DAY, spread / MICROSECONDS_A_DAY
+    log = name in profile.options.log
+    low, high = np.log([stats.low, stats.high]) if log else (stats.low, stats.high)
+    # No other distribution on this range, with this mean, has so large a variance.
+    two_valued = stats.spread**2 >= (stats.mean - low) * (high - stats.mean) * (1 - 1e-9)
     # Indicators stay 0 or 1, like those of a category: scaling would inflate the rare ones.
-    is_indicator = (stats.low, stats.high) == (0, 1) and np.isclose(spread**2, mean * (1 - mean))
-    scaled = style.standardise and not is_indicator
+    scaled = style.standardise and not (two_valued and (low, high) == (0, 1))
     return NumberFeature(
         name,
         stats.low,
@@ -116,8 +119,9 @@ def _number(
         centre=mean if scaled else 0.0,
         scale=spread if scaled and stats.high > stats.low and spread > 0 else 1.0,
         origin=stats.low if is_date else None,
-        log=name in profile.options.log,
+        log=log,
         flag_missing=stats.count < profile.found.n_rows,
+        two_valued=bool(two_valued),
     )
 
 

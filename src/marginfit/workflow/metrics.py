@@ -41,7 +41,7 @@ class ErrorTally(NamedTuple):
         weight = np.ones(len(y)) if weight is None else weight
         with np.errstate(over="ignore"):
             error, y = y - predicted, y - origin
-            sums = [weight @ values for values in (error**2, np.abs(error), y, y**2)]
+            sums = [(weight * values).sum() for values in (error**2, np.abs(error), y, y**2)]
         return cls(len(y), float(weight.sum()), *map(float, sums))
 
     @property

@@ -42,7 +42,7 @@ class NumberStats:
             values = np.log(values) if log else values
             mean = values.mean()
             centred = values - mean
-            squares = centred @ centred
+            squares = np.einsum("i,i", centred, centred)
         return cls(len(values), float(low), float(high), float(mean), float(squares))
 
     def __add__(self, other: "NumberStats") -> "NumberStats":

@@ -132,7 +132,7 @@ class TableModel(Rendered):
     settings : dict
         The hyperparameters that were chosen.
     search : dict, optional
-        The `cv_results_` of an SVM's search.
+        The `cv_results_` of an SVM's search, or the errors of each degree of a polynomial.
     summary : optional
         The inference for least squares.
     temperature : float

@@ -1,6 +1,6 @@
 """The training rows as estimators take them: a design that is encoded as it is read."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from marginfit.core.design import ArrayDesign, Block, Design, merge_all
+from marginfit.core.design import ArrayDesign, BatchDesign, Block, Design, merge_all
 from marginfit.core.memory import require_memory
 from marginfit.core.types import Array
 from marginfit.workflow.encoding import Encoding
@@ -43,15 +43,27 @@ class Encoder(NamedTuple):
             weight = self.class_factors[y] * (1 if weight is None else weight)
         return Block(encoding.matrix(table), encoding.target.encode(y)[:, None], weight, start)
 
+    def arrays(self, table: pa.Table) -> ArrayDesign:
+        """The same rows as a design, in the order of memory that row-wise solvers want."""
+        X, y, weight, _ = self.block(table)
+        return ArrayDesign(X if sparse.issparse(X) else np.ascontiguousarray(X), y, weight)
 
-class EncodedDesign(Design):
+
+class EncodedDesign(BatchDesign):
     """The usable rows of a table, encoded a slice at a time, so that X never exists as a whole."""
 
     def __init__(self, rows: Rows, profile: Profile, encoder: Encoder) -> None:
-        self.rows, self.column_names = rows, encoder.encoding.names
-        self.n_rows, self.n_targets = profile.found.n_rows, 1
-        self.n_columns = len(self.column_names)
-        self._settings = profile.row_filter, encoder, profile.found.starts()
+        names = encoder.encoding.names
+        super().__init__(self._batches, profile.found.n_rows, len(names), 1, names)
+        self.rows, self._settings = rows, (profile.row_filter, encoder, profile.found.starts())
+
+    def _batches(self) -> Iterator[ArrayDesign]:
+        """The rows in order, for solvers that step through them."""
+        row_filter, encoder, _ = self._settings
+        for batch in self.rows.batches():
+            if (table := row_filter.apply(batch)[0]).num_rows:
+                for _, part in narrow_slices(table, encoder.encoding.dense_width):
+                    yield encoder.arrays(part)
 
     def reduce(self, function: Callable[..., Result], *args: Any) -> Result:
         return self.rows.reduce(_call_encoded, *self._settings, function, args)
@@ -135,8 +147,7 @@ class Training:
 
     def encode(self, table: pa.Table) -> ArrayDesign:
         """X, y and weights for some of the usable rows."""
-        X, y, weight, _ = self._weighing[0].block(table)
-        return ArrayDesign(np.ascontiguousarray(X) if self.encoding.dense_width else X, y, weight)
+        return self._weighing[0].arrays(table)
 
     @cached_property
     def lazy(self) -> EncodedDesign:

@@ -8,7 +8,9 @@ from sklearn.model_selection import KFold
 
 from marginfit.core.design import ArrayDesign
 from marginfit.core.errors import InputError
+from marginfit.core.folds import InterleavedFolds
 from marginfit.core.types import Array
+from marginfit.estimators.votes import best_temperature
 from marginfit.workflow.baseline import Baseline
 from marginfit.workflow.predictor import class_scores
 from marginfit.workflow.splits import FOLDS, Splits, bounded_sample, make_splits
@@ -18,8 +20,9 @@ from marginfit.workflow.training import Training
 # A linear SVM's best C hardly moves with more rows than this.
 _LINEAR_TUNING_ROWS = 50_000
 _MOST_EXACT_KERNEL_ROWS = 500_000
-# Shuffled folds keep a number for each row, which streams of more rows cannot afford.
-_MOST_SHUFFLED_ROWS = 2_000_000
+# Shuffled folds keep numbers for each row, which longer tables and streams should not pay for.
+_MOST_SHUFFLED_ROWS = 200_000
+_DEGREE_RESULTS = ("degrees", "train_mse", "validation_mse")
 _L1_RATIOS = (0.1, 0.5, 0.9)
 
 
@@ -58,7 +61,7 @@ def _folds(training: Training) -> Any:
     if (column := options.group or options.time) is not None:
         return make_splits(training.fold_keys(training.columns(column)), options.seed)
     if training.n_rows > _MOST_SHUFFLED_ROWS:
-        return KFold(FOLDS)
+        return InterleavedFolds(FOLDS)
     return KFold(min(FOLDS, training.n_rows), shuffle=True, random_state=options.seed)
 
 
@@ -71,33 +74,47 @@ def _fit_all_rows(training: Training, estimator: Any) -> None:
         estimator.fit(design)
 
 
-def _fit_regression(training: Training, estimator: Any) -> Tuned:
+def _fit_regression(training: Training, estimator: Any, verbose: bool) -> Tuned:
     """Fit on the columns as they are or, with a degree, on their monomials."""
-    degree, settings = training.options.degree, {}
-    if degree is None:
-        fitted = inner = estimator.fit(training.design())
+    if training.options.degree is None:
+        tuned = Tuned(estimator.fit(training.design()))
+        inner = estimator
     else:
-        from marginfit.estimators.polynomial import PolynomialRegression, PolynomialRegressionCV
-
-        if not (columns := training.encoding.numeric_columns()):
-            raise InputError("--degree expands the numeric columns, and there are none.")
-        if degree == "auto":
-            search = PolynomialRegressionCV(estimator=estimator, columns=columns)
-            fitted = search.set_params(cv=_folds(training)).fit(training.design())
-            fitted.cv, degree = None, fitted.degree_
-        else:
-            fitted = PolynomialRegression(degree, estimator=estimator, columns=columns)
-            fitted.fit(training.design())
-        inner, settings["degree"] = fitted.estimator_, int(degree)
+        tuned = _fit_polynomial(training, estimator, verbose)
+        inner = tuned.estimator.estimator_
     # Lists of row numbers have no place in a saved model.
-    for each in (estimator, inner):
+    for each in (estimator, inner, tuned.estimator):
         if isinstance(getattr(each, "cv", None), list):
-            each.cv = None
+            vars(each)["cv"] = None
+    settings = dict(tuned.settings)
     if hasattr(inner, "alpha_"):
         settings["alpha"] = float(inner.alpha_)
-    if "l1_ratio" in inner.get_params():
+    if "l1_ratio" in estimator.get_params():
         settings["l1_ratio"] = float(inner.l1_ratio_)
-    return Tuned(fitted, settings)
+    return tuned._replace(settings=settings)
+
+
+def _fit_polynomial(training: Training, estimator: Any, verbose: bool) -> Tuned:
+    from marginfit.estimators.polynomial import PolynomialRegression
+    from marginfit.estimators.polynomial_cv import PolynomialRegressionCV
+
+    if not (columns := training.encoding.expandable_columns()):
+        raise InputError("--degree expands numeric columns, and there is none with three values.")
+    if isinstance(degree := training.options.degree, int):
+        polynomial = PolynomialRegression(degree, estimator, columns=columns)
+        return Tuned(polynomial.fit(training.design()), {"degree": degree})
+    # Least squares scores every degree in one pass, where a penalty would need nested folds.
+    search = PolynomialRegressionCV(cv=_folds(training), columns=columns, verbose=verbose)
+    fitted: Any = search.set_params(rule="1se").fit(training.design())
+    if hasattr(estimator, "cv"):
+        fitted = PolynomialRegression(search.degree_, estimator, columns=columns)
+        fitted.fit(training.design())
+    results = {name: getattr(search, f"{name}_") for name in _DEGREE_RESULTS}
+    note = (
+        f"Chose the degree by cross-validating least squares from 1 to {search.degrees_[-1]}: "
+        "it is the lowest within one standard error of the best."
+    )
+    return Tuned(fitted, {"degree": search.degree_}, results, (note,))
 
 
 def fit_baseline(training: Training, verbose: bool, median: bool = False) -> Tuned:
@@ -117,7 +134,7 @@ def fit_baseline(training: Training, verbose: bool, median: bool = False) -> Tun
 def fit_least_squares(training: Training, verbose: bool) -> Tuned:
     from marginfit.estimators.least_squares import LinearRegression
 
-    return _fit_regression(training, LinearRegression())
+    return _fit_regression(training, LinearRegression(), verbose)
 
 
 def fit_ridge(training: Training, verbose: bool) -> Tuned:
@@ -128,7 +145,7 @@ def fit_ridge(training: Training, verbose: bool) -> Tuned:
     cv = None if options.group is None and options.time is None else _folds(training)
     width = training.lazy.n_columns
     alphas = np.geomspace(1e-3, 1e3 * max(training.n_rows, width), 50)
-    return _fit_regression(training, RidgeCV(alphas, cv=cv))
+    return _fit_regression(training, RidgeCV(alphas, cv=cv), verbose)
 
 
 def _path_depth(training: Training) -> float:
@@ -140,7 +157,7 @@ def fit_lasso(training: Training, verbose: bool) -> Tuned:
     from marginfit.estimators.lasso_cv import LassoCV
 
     lasso = LassoCV(cv=_folds(training), eps=_path_depth(training), verbose=verbose)
-    return _fit_regression(training, lasso)
+    return _fit_regression(training, lasso, verbose)
 
 
 def fit_elastic_net(training: Training, verbose: bool) -> Tuned:
@@ -149,7 +166,7 @@ def fit_elastic_net(training: Training, verbose: bool) -> Tuned:
     net = ElasticNetCV(
         l1_ratio=_L1_RATIOS, cv=_folds(training), eps=_path_depth(training), verbose=verbose
     )
-    return _fit_regression(training, net)
+    return _fit_regression(training, net, verbose)
 
 
 def fit_sgd(training: Training, verbose: bool) -> Tuned:
@@ -207,9 +224,6 @@ def fit_svm(training: Training, verbose: bool) -> Tuned:
 
 def fit_temperature(training: Training, estimator: Any, most_rows: int) -> float:
     """What to divide class scores by, so that their softmax is calibrated on held-out rows."""
-    from scipy.optimize import minimize_scalar
-    from scipy.special import log_softmax
-
     if isinstance(estimator, Baseline):
         return 1.0
     sample, splits = _tuning_sample(training, most_rows)
@@ -220,11 +234,6 @@ def fit_temperature(training: Training, estimator: Any, most_rows: int) -> float
         model = clone(estimator).set_params(verbose=False).fit(X, y, sample_weight=weight)
         scores.append(class_scores(model, sample.X[test], n_classes))
     _, codes, weight = _labelled(training, sample.take(np.concatenate([t for _, t in splits])))
-    held_out = np.vstack(scores)
-    unit = float(held_out.std()) or 1.0
-
-    def loss(log_temperature: float) -> float:
-        logs = log_softmax(held_out / (unit * np.exp(log_temperature)), axis=1)
-        return -float(np.average(logs[np.arange(len(codes)), codes], weights=weight))
-
-    return unit * float(np.exp(minimize_scalar(loss, bounds=(-5, 8), method="bounded").x))
+    logits = np.vstack(scores)
+    logits -= logits.max(axis=1, keepdims=True)
+    return best_temperature(logits, codes, np.ones(len(codes)) if weight is None else weight)
