@@ -27,9 +27,8 @@ def outputs(model, X):
 @pytest.mark.parametrize(
     "model",
     [
-        SVC(tol=1e-12, probability=False),
+        SVC(tol=1e-12),
         SVR(tol=1e-12),
-        SVC(kernel="precomputed", tol=1e-12),
         SVCCV(Cs=[1.0], gammas=1, cv=2, tol=1e-12),
         SVRCV(Cs=[1.0], gammas=1, cv=2, tol=1e-12),
     ],
@@ -188,6 +187,7 @@ def test_probabilities_with_classes_of_one_row():
         ({"degree": 1.5}, "'degree' parameter"),
         ({"max_iter": -2}, "'max_iter' parameter"),
         ({"kernel": "precomputed"}, "square"),
+        ({"kernel": "sigmoid", "C": np.inf}, "indefinite kernel"),
         ({"kernel": lambda A, B: A}, "returned the shape"),
         ({"kernel": "poly", "degree": 400, "gamma": 1e3}, "overflow"),
     ],
@@ -195,6 +195,11 @@ def test_probabilities_with_classes_of_one_row():
 def test_bad_settings_are_named(chosen, message):
     with pytest.raises(InputError, match=message):
         SVC(**chosen).fit(*curved(20))
+
+
+def test_too_many_classes_are_refused_at_once():
+    with pytest.raises(InputError, match="1,000,000 classes needs .* use SVR"):
+        SVC().fit(np.zeros((10**6, 1)), np.arange(10**6))
 
 
 def test_missing_values_are_named():

@@ -166,6 +166,7 @@ def test_a_narrow_hard_margin_through_noisy_labels():
         ({"kernel": "poly", "degree": 1}, [[0.0], [1.0], [2.0]], [1, -1, 1]),
         ({"kernel": "rbf"}, [[0.0], [1.0], [1.0], [2.0]], [1, -1, 1, -1]),
         ({"kernel": "rbf"}, [[1.0], [1.0]], [1, -1]),
+        ({"gamma": 1e-6}, [[0.0], [1.0], [1.0], [2.0]], [1, -1, 1, -1]),
         ({"kernel": "poly", "coef0": 1.0}, *curved(3000)),
         ({"kernel": "rbf"}, *curved(3000, 2, 3)),
     ],

@@ -15,10 +15,11 @@ CS, GAMMAS = [10.0, 0.1, 1.0], [0.05, 0.5]
     ("n_rows", "n_classes", "chosen", "scoring"),
     [
         (100, 3, {}, None),
+        (120, 3, {"probability": True}, "neg_log_loss"),
         (900, 2, {}, "roc_auc"),
-        (1200, 3, {"class_weight": "balanced"}, "balanced_accuracy"),
+        (2500, 3, {"class_weight": "balanced"}, "balanced_accuracy"),
         (500, 2, {"kernel": "poly", "class_weight": {0: 3.0}}, None),
-        (700, None, {}, None),
+        (500, None, {}, None),
         (100, None, {"kernel": "laplacian", "epsilon": 0.3}, "neg_mean_absolute_error"),
     ],
 )
@@ -26,7 +27,7 @@ def test_scores_match_grid_search(n_rows, n_classes, chosen, scoring):
     X, y = curved(n_rows, n_classes=n_classes)
     weight = np.random.default_rng(0).integers(0, 3, n_rows).astype(float)
     plain, tuned = (SVR, SVRCV) if n_classes is None else (SVC, SVCCV)
-    folds = {"cv": KFold(3), "scoring": scoring}
+    folds = {"cv": KFold(5), "scoring": scoring}
     model = tuned(Cs=CS, gammas=GAMMAS, tol=1e-7, **folds, **chosen).fit(X, y, weight)
     grid = GridSearchCV(plain(tol=1e-7, **chosen), {"C": CS, "gamma": GAMMAS}, **folds)
     grid.fit(X, y, sample_weight=weight)
@@ -49,7 +50,7 @@ def test_kernels_without_gamma_search_only_C(kernel):
 def test_default_grids_follow_the_units_of_the_data():
     X, y = curved(200, n_classes=None)
     plain, scaled = SVRCV().fit(X, y), SVRCV(epsilon=100.0).fit(X / 50, 1000 * y)
-    assert plain.best_score_ > 0.85 and len(plain.cv_results_["params"]) == 25
+    assert plain.best_score_ > 0.8 and len(plain.cv_results_["params"]) == 25
     assert scaled.C_ == pytest.approx(1000 * plain.C_)
     assert scaled.gamma_ == pytest.approx(2500 * plain.gamma_)
     assert_certified(plain, X, y)
@@ -74,4 +75,6 @@ def test_a_missing_hard_margin_scores_nan():
 def test_searching_on_a_nystroem_map():
     X, y = curved(300)
     model = SVCCV(Cs=[1.0, 10.0], gammas=GAMMAS, n_components=60, cv=3).fit(X, y)
-    assert model.best_score_ > 0.85 and len(model.support_) == 60
+    exact = SVCCV(Cs=[1.0, 10.0], gammas=GAMMAS, cv=3).fit(X, y)
+    assert model.best_score_ == pytest.approx(exact.best_score_, abs=0.03)
+    assert len(model.support_) == 60

@@ -15,8 +15,10 @@ from sklearn.utils import _safe_indexing
 
 from marginfit.core.design import Block, Design, row_slice
 from marginfit.core.errors import InputError
-from marginfit.core.kernel_gram import CalledGram, ComputedGram, Gram, StoredGram
+from marginfit.core.kernel_cache import StoredGram
+from marginfit.core.kernel_gram import CalledGram, ComputedGram, Gram
 from marginfit.core.kernel_points import Formula, Layout
+from marginfit.core.memory import require_memory
 from marginfit.core.threads import checkpoint, map_tasks, split_range, thread_count
 from marginfit.core.types import Array, Matrix
 
@@ -80,10 +82,12 @@ class Kernel:
         return isinstance(self.kind, str) and self.kind != "precomputed"
 
     def _layout(self, X: Matrix) -> Layout:
+        stored = X.size if isinstance(X, np.ndarray) else 4 * X.nnz
+        require_memory(12 * stored, "A kernel machine's copy of X", "Use fewer rows or columns.")
         return Layout(Formula(str(self.kind), self.gamma, self.degree, self.coef0), X)
 
-    def gram(self, X: Any, cache_bytes: float = 0.0, uses: int = 1) -> Gram:
-        """K(X, X). It is stored if it fits in `cache_bytes` and that pays, over so many `uses`."""
+    def gram(self, X: Any, cache_bytes: float = 0.0, reused: bool = False) -> Gram:
+        """K(X, X). It is stored if it fits in `cache_bytes` and pays, as it may if `reused`."""
         gram: Gram
         n_rows = count_rows(X)
         if self.kind == "precomputed":
@@ -98,7 +102,9 @@ class Kernel:
         gram = ComputedGram(self._layout(X))
         shifted_down = self.kind == "poly" and self.coef0 < 0 and self.degree > 1
         gram.definite = not (self.kind == "sigmoid" or shifted_down)
-        if 8 * n_rows**2 <= cache_bytes and gram.cost > (150 if uses == 1 else 60):
+        # Reading is quick while the matrix stays in the processor's cache.
+        pays = gram.cost > 400 or (reused and (gram.cost > 100 or n_rows <= 1500))
+        if pays and 8 * n_rows**2 <= cache_bytes:
             stored = StoredGram(gram.square(np.arange(n_rows)))
             stored.definite, stored.bounded = gram.definite, gram.bounded
             return stored
@@ -162,8 +168,11 @@ class Basis(ABC):
         return self.map_tiles(A, lambda tile: tile @ coef)
 
     @abstractmethod
-    def map_tiles(self, A: Any, function: Callable[[Array], Array]) -> Array:
-        """Join what `function` makes of the tiles of consecutive blocks of A's rows."""
+    def map_tiles(self, A: Any, function: Callable[[Array], Array], width: int = 1) -> Array:
+        """Join what `function` makes of the tiles of consecutive blocks of A's rows.
+
+        It needs room for `width` values for each row.
+        """
 
 
 class _ComputedBasis(Basis):
@@ -187,8 +196,9 @@ class _ComputedBasis(Basis):
 
         return self._map_blocks(A, multiply, 1024)
 
-    def map_tiles(self, A: Matrix, function: Callable[[Array], Array]) -> Array:
+    def map_tiles(self, A: Matrix, function: Callable[[Array], Array], width: int = 1) -> Array:
         most_rows = max(_LEAST_BLOCK_ROWS, _TILE_ENTRIES // (1 + self.size))
+        most_rows = min(most_rows, 1 + 8 * _TILE_ENTRIES // width)
         return self._map_blocks(A, lambda block: function(self.tile(block)), most_rows)
 
     @staticmethod
@@ -208,9 +218,9 @@ class _GivenBasis(Basis):
     def tile(self, A: Any) -> Array:
         return self.values(A) if self.size else np.empty((count_rows(A), 0))
 
-    def map_tiles(self, A: Any, function: Callable[[Array], Array]) -> Array:
+    def map_tiles(self, A: Any, function: Callable[[Array], Array], width: int = 1) -> Array:
         n_rows, results = count_rows(A), []
-        for rows in split_range(n_rows, 1 + n_rows * self.size // (8 * _TILE_ENTRIES)):
+        for rows in split_range(n_rows, 1 + n_rows * (self.size + width) // (8 * _TILE_ENTRIES)):
             checkpoint()
             if isinstance(A, np.ndarray):
                 block = A[rows]

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from marginfit.core.design import merge_all
-from marginfit.core.jit import jit_fast
 from marginfit.core.kernel_points import Layout, in_single_precision
 from marginfit.core.kernel_sweep import PANEL, Points, sweep
 from marginfit.core.threads import checkpoint, map_tasks, split_range, thread_count
@@ -30,10 +29,11 @@ def blank_tile(n_rows: int, n_columns: int, dtype: Any) -> Array:
     return space[first : first + n_rows * width].reshape(n_rows, width)
 
 
-def _task_count(work: float) -> int:
+def task_count(work: float) -> int:
+    """Into how many tasks to cut so much work, for the threads and for Ctrl-C."""
     if work < _SERIAL_WORK:
         return 1
-    threads = thread_count()
+    threads = min(thread_count(), int(2 * work / _SERIAL_WORK))
     return threads * (1 + int(work / (threads * _TASK_WORK)))
 
 
@@ -49,6 +49,8 @@ class Gram(ABC):
     bounded = False
     # False if the matrix is not known to be positive semidefinite, so the dual bounds nothing.
     definite = True
+    # False if `product` works in float64 whatever it is asked for.
+    rounds_products = True
     thread_safe = True
 
     @property
@@ -109,17 +111,24 @@ class ComputedGram(Gram):
         return run
 
     def _tasks(self, entries: float, dtype: Any) -> int:
-        return _task_count(entries * self.cost * (1 if dtype is np.float32 else 2))
+        return task_count(entries * self.cost * (1 if dtype is np.float32 else 2))
 
     def tile(self, rows: Array, columns: Array, dtype: Any = np.float64) -> Array:
-        run, tile = self._sweeper(dtype), blank_tile(len(rows), len(columns), dtype)
+        return self.fill(blank_tile(len(rows), len(columns), dtype), rows, columns)
 
-        def fill(panels: slice) -> None:
+    def fill(self, tile: Array, rows: Array, columns: Array) -> Array:
+        """Compute `tile(rows, columns)` in the space given."""
+        run, parts = self._sweeper(tile.dtype.type), self._tasks(tile.size, tile.dtype.type)
+
+        def fill_panels(panels: slice) -> None:
             first = panels.start * PANEL
             run(rows, columns[first : panels.stop * PANEL], tile, first)
 
         tile[:, -PANEL // 2 :] = 0  # A float64 panel is half as wide.
-        map_tasks(fill, split_range(tile.shape[1] // PANEL, self._tasks(tile.size, dtype)))
+        if parts == 1:
+            run(rows, columns, tile)
+        else:
+            map_tasks(fill_panels, split_range(tile.shape[1] // PANEL, parts))
         return tile
 
     def square(self, rows: Array, dtype: Any = np.float64) -> Array:
@@ -139,7 +148,10 @@ class ComputedGram(Gram):
     def product(self, rows: Array, columns: Array, coef: Array, dtype: Any = np.float64) -> Array:
         run, sums = self._sweeper(dtype), np.zeros(len(rows))
         parts = self._tasks(len(rows) * len(columns), dtype)
-        if parts > 1 and len(rows) < len(columns):  # Each task transposes all of its columns.
+        if parts == 1:
+            run(rows, columns, coef=coef, sums=sums)
+            return sums
+        if len(rows) < len(columns):  # Each task transposes all of its columns.
 
             def part_of(piece: slice) -> Array:
                 part = np.zeros(len(rows))
@@ -172,57 +184,6 @@ class ComputedGram(Gram):
             return sums
 
         return merge_all(map_tasks(lane_sums, range(lanes)))
-
-
-@jit_fast
-def _add_stored_rows(matrix: Array, rows: Array, columns: Array, coef: Array, sums: Array) -> None:
-    last = len(columns) - 1
-    for first in range(0, len(columns), 4):
-        a, b = matrix[columns[first]], matrix[columns[min(first + 1, last)]]
-        c, d = matrix[columns[min(first + 2, last)]], matrix[columns[min(first + 3, last)]]
-        u, v, w, x = coef[first], coef[first + 1], coef[first + 2], coef[first + 3]
-        for place in range(len(rows)):
-            row = np.uintp(rows[place])
-            sums[place] += u * a[row] + v * b[row] + w * c[row] + x * d[row]
-
-
-@jit_fast
-def gather_tile(matrix: Array, rows: Array, columns: Array, tile: Array) -> None:
-    """Copy matrix[rows, columns] into a tile, and pad it with zeros."""
-    for place in range(len(rows)):
-        source, line = matrix[rows[place]], tile[place]
-        for k in range(len(columns)):
-            line[k] = source[np.uintp(columns[k])]
-        for k in range(len(columns), len(line)):
-            line[k] = 0
-
-
-class StoredGram(Gram):
-    """A symmetric matrix in memory. Its rows may be padded."""
-
-    cost = 20.0
-
-    def __init__(self, matrix: Array) -> None:
-        ordered = matrix.T if matrix.flags.f_contiguous else matrix
-        self.matrix = np.ascontiguousarray(ordered, dtype=np.float64).view()
-        self.matrix.flags.writeable = False
-
-    def tile(self, rows: Array, columns: Array, dtype: Any = np.float64) -> Array:
-        tile = blank_tile(len(rows), len(columns), dtype)
-        map_tasks(
-            lambda piece: gather_tile(self.matrix, rows[piece], columns, tile[piece]),
-            split_range(len(rows), _task_count(2 * self.cost * tile.size)),
-        )
-        return tile
-
-    def product(self, rows: Array, columns: Array, coef: Array, dtype: Any = np.float64) -> Array:
-        def part_of(piece: slice) -> Array:
-            sums, padded = np.zeros(len(rows)), np.concatenate([coef[piece], np.zeros(3)])
-            _add_stored_rows(self.matrix, rows, columns[piece], padded, sums)
-            return sums
-
-        parts = _task_count(self.cost * len(rows) * len(columns))
-        return merge_all(map_tasks(part_of, split_range(len(columns), parts)))
 
 
 class CalledGram(Gram):

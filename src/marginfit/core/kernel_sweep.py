@@ -15,6 +15,7 @@ from marginfit.core.simd import VECTOR_BYTES, keep_rolled, lanes, minimum, mul_a
 from marginfit.core.simd_wide import (
     absolute,
     add_products,
+    copy_column,
     exp2,
     lane_sum,
     like,
@@ -94,14 +95,18 @@ def sweep(
             put(space, line, zero)
             put(space, line + half, zero)
         n_slots = 0
-        for lane in range(width):
-            source = columns[start + min(lane, count - 1)]
+        for lane in range(0, width, 4):
+            a, b = columns[start + min(lane, count - 1)], columns[start + min(lane + 1, count - 1)]
+            c, d = (
+                columns[start + min(lane + 2, count - 1)],
+                columns[start + min(lane + 3, count - 1)],
+            )
             first = panel + lane // pair * pair * depth + lane % pair
             for k in range(depth):
-                space[np.uintp(first + k * pair)] = right.dense[np.uintp(source), np.uintp(k)]
+                copy_column(right.dense, ((a, b, c, d), k), space, first + k * pair)
+        for lane in range(count):
+            source = columns[start + lane]
             space[lane_terms + lane] = right.terms[source]
-            if lane >= count:
-                continue
             if len(coef):
                 space[lane_coef + lane] = coef[start + lane]
             for entry in range(right.pointers[source], right.pointers[source + 1]):
@@ -151,13 +156,13 @@ def sweep(
 
             for place in range(top, min(top + _BLOCK, n_rows)):
                 row, line = np.uintp(rows[np.uintp(place)]), block + (place - top) * width
-                term = like(zero, terms[row])
+                term = zero if pairing == DISTANCES else like(zero, terms[row])
                 low, high = load4(space, line) + term, load4(space, line + half) + term
                 for entry in range(pointers[row], pointers[row + np.uintp(1)]):
                     value = like(zero, values[np.uintp(entry)])
                     line = sparse_panel + slots[np.uintp(indices[np.uintp(entry)])] * width
                     b_low, b_high = load4(space, line), load4(space, line + half)
-                    if pairing == DISTANCES:  # The term of b already holds −Σ|b|.
+                    if pairing == DISTANCES:  # The term of b is −Σ|b|, as if a were zero.
                         low = low + absolute(b_low) - absolute(b_low - value)
                         high = high + absolute(b_high) - absolute(b_high - value)
                     else:

@@ -106,12 +106,13 @@ def absolute(typing: Any, vector: Any) -> Any:
 
 @intrinsic
 def where_greater(typing: Any, a: Any, b: Any, chosen: Any, otherwise: Any) -> Any:
-    """`chosen` in the lanes where a > b, and `otherwise` in the rest."""
+    """`chosen` in the lanes where a > b, and `otherwise` in the rest; also for scalars."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.select(builder.fcmp_ordered(">", args[0], args[1]), args[2], args[3])
 
-    return a(a, a, a, a), generate
+    kind = types.unliteral(a)
+    return kind(kind, kind, kind, kind), generate
 
 
 @intrinsic
@@ -171,19 +172,45 @@ def exp2(typing: Any, vector: Any) -> Any:
     return vector(vector), generate
 
 
+def _column(context: Any, builder: Any, signature: Any, args: Any) -> list[Any]:
+    """The values matrix[rows, column], for an intrinsic of (matrix, (rows, column), ...)."""
+    matrix = signature.args[0]
+    array = context.make_array(matrix)(context, builder, args[0])
+    rows, column = cgutils.unpack_tuple(builder, args[1])
+    return [
+        builder.load(cgutils.get_item_pointer(context, builder, matrix, array, [row, column]))
+        for row in cgutils.unpack_tuple(builder, rows)
+    ]
+
+
+@intrinsic
+def copy_column(typing: Any, matrix: Any, index: Any, target: Any, start: Any) -> Any:
+    """Write matrix[rows, column], where `index` is (rows, column), from `target[start]` onward."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        values = _column(context, builder, signature, args)
+        vector = ir.Constant(ir.VectorType(values[0].type, len(values)), ir.Undefined)
+        for lane, value in enumerate(values):
+            vector = builder.insert_element(vector, value, _INT32(lane))
+        pointer = element_pointer(context, builder, types.void(target, start), args[2:])
+        builder.store(vector, builder.bitcast(pointer, vector.type.as_pointer()), align=1)
+
+    return types.void(matrix, index, target, start), generate
+
+
 def _block_update(emit: Callable[[Any, Any, Any, Any], Any]) -> Any:
     """An intrinsic (matrix, (rows, column), vector, sums) -> sums, with a sum for each row."""
 
     @intrinsic
     def update(typing: Any, matrix: Any, index: Any, vector: Any, sums: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            array = context.make_array(matrix)(context, builder, args[0])
-            rows, column = cgutils.unpack_tuple(builder, args[1])
-            results = []
-            for place, row in enumerate(cgutils.unpack_tuple(builder, rows)):
-                pointer = cgutils.get_item_pointer(context, builder, matrix, array, [row, column])
-                entry = _broadcast(builder, builder.load(pointer), args[2].type)
-                results.append(emit(builder, entry, args[2], builder.extract_value(args[3], place)))
+            entries = _column(context, builder, signature, args)
+            results = [
+                emit(builder, _broadcast(builder, entry, args[2].type), args[2], total)
+                for entry, total in zip(
+                    entries, cgutils.unpack_tuple(builder, args[3]), strict=True
+                )
+            ]
             return context.make_tuple(builder, sums, results)
 
         return sums(matrix, index, vector, sums), generate

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -157,7 +158,7 @@ class KernelMachine(CertifiedEstimator):
         kernel: Kernel,
         largest_C: float,
         features: NystroemMap | None,
-        uses: int = 1,
+        searching: bool = False,
     ) -> Trainer:
         X = training.samples
         if features is not None:
@@ -170,8 +171,12 @@ class KernelMachine(CertifiedEstimator):
         if kernel.kind == "linear":
             few = X.shape[0] <= _FEW_ROWS * training.n_classes and isinstance(X, np.ndarray)
             if not (few and largest_C * np.einsum("ij,ij->i", X, X).max() <= _MILD):
-                return LinearTrainer(X, with_dual=True)
-        return ExactTrainer(kernel.gram(X, 2**20 * self.cache_size, uses))
+                return LinearTrainer(X, with_dual=not searching)
+        cache_bytes = 2**20 * self.cache_size
+        if cache_bytes > 2**28:
+            cache_bytes = min(cache_bytes, available_memory() / 2)
+        reused = searching or getattr(self, "probability", False)
+        return ExactTrainer(kernel.gram(X, cache_bytes, reused), cache_bytes)
 
     def _fit(self, training: Training, C: float, gamma: Any) -> None:
         stopping = self._stopping()
@@ -207,8 +212,9 @@ class KernelMachine(CertifiedEstimator):
             )
         else:
             task = training.task()
-            trainer = self._trainer(training, kernel, C, features, self._uses(training))
-            with serial_blas() if len(task.rows) > 1000 else use_threads(None):
+            trainer = self._trainer(training, kernel, C, features)
+            # Holding BLAS once costs less than at each hand-over, but too much for a tiny fit.
+            with serial_blas() if len(task.rows) > 400 else nullcontext():
                 machine = trainer.solve(task, C, stopping)
                 self._calibrate(trainer, task, machine, stopping)
         vars(self).pop("coef_", None)
@@ -229,10 +235,6 @@ class KernelMachine(CertifiedEstimator):
             certificate = replace(machine.certificate, gap=None, converged=False)
             return machine._replace(certificate=certificate)
         return machine
-
-    def _uses(self, training: Training) -> int:
-        """How many fits will share the kernel matrix."""
-        return 1
 
     def _holds_features(self, training: Training, features: NystroemMap) -> bool:
         """Whether to keep the Nyström features, and not compute them in every pass."""
@@ -293,10 +295,14 @@ class KernelMachine(CertifiedEstimator):
             if len(coef) == 1:
                 return finish(self._basis().product(X, coef[0])[:, None] + intercepts)
             if self._on_landmarks:
-                return self._basis().map_tiles(X, lambda tile: finish(tile @ coef.T + intercepts))
+                return self._basis().map_tiles(
+                    X, lambda tile: finish(tile @ coef.T + intercepts), len(coef)
+                )
             starts = np.concatenate([[0], np.cumsum(self.n_support_)])
             return self._basis().map_tiles(
-                X, lambda tile: finish(pair_scores(tile, coef, starts) + intercepts)
+                X,
+                lambda tile: finish(pair_scores(tile, coef, starts) + intercepts),
+                4 * len(intercepts),
             )
 
 

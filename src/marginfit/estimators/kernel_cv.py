@@ -23,14 +23,17 @@ from marginfit.estimators.search import (
 )
 from marginfit.estimators.svc import KernelClassifier
 from marginfit.estimators.svr import KernelRegressor
-from marginfit.estimators.votes import Votes
-from marginfit.solvers.kernel.machine import Task, Trainer, make_task
+from marginfit.estimators.votes import Votes, fit_temperature
+from marginfit.solvers.kernel.exact import ExactTrainer
+from marginfit.solvers.kernel.machine import Machine, Task, Trainer, make_task
 
 # The ends of the default grids. Those of gamma are multiples of gamma="scale".
 _C_RANGE = (0.1, 1000.0)
 _REGRESSION_C_RANGE = (0.1, 100.0)
 _GAMMA_RANGE = (1 / 16, 16.0)
 _DOT_GAMMA_RANGE = (1 / 16, 1.0)
+# From this size on, folds gain by starting from the fit to all rows.
+_SEEDED_ROWS = 1200
 
 
 class _KernelSearch(KernelMachine):
@@ -42,7 +45,7 @@ class _KernelSearch(KernelMachine):
     def _fold_task(self, training: Training, rows: Array) -> Task:
         raise NotImplementedError
 
-    def _held_out(self, task: Task, scores: Array) -> Any:
+    def _held_out(self, trainer: Trainer, task: Task, machine: Machine, scores: Array) -> Any:
         raise NotImplementedError
 
     def _gamma_grid(self, training: Training) -> list[float]:
@@ -55,25 +58,35 @@ class _KernelSearch(KernelMachine):
     def _search(self, training: Training, y: Array, Cs: Array, groups: Any) -> None:
         design, unbalanced = training.design, training.unbalanced
         assert isinstance(design, ArrayDesign) and isinstance(unbalanced, ArrayDesign)
-        stopping, lock = self._stopping(), threading.Lock()
-        latest: dict[float, Trainer] = {}
+        stopping, whole, lock = self._stopping(), training.task(), threading.Lock()
+        latest: dict[float, tuple[Trainer, Machine | None]] = {}
 
-        def trainer_for(gamma: float) -> Trainer:
-            # All folds of one gamma come before the next, so one trainer at a time is enough.
+        def shared(gamma: float, seeded: bool) -> tuple[Trainer, Machine | None]:
+            """The trainer, and its fit to all rows at the least C, from which folds can start."""
             with lock:
                 if gamma not in latest:
-                    latest.clear()
+                    latest.clear()  # All folds of one gamma come before the next.
                     kernel = self._kernel(gamma)
                     features = None if landmarks is None else nystroem_map(kernel, landmarks.X)
-                    latest[gamma] = self._trainer(training, kernel, Cs.max(), features, len(Cs) + 1)
-                return latest[gamma]
+                    trainer = self._trainer(training, kernel, Cs.max(), features, searching=True)
+                    latest[gamma] = trainer, None
+                trainer, seed = latest[gamma]
+                if seeded and seed is None and isinstance(trainer, ExactTrainer):
+                    seed = trainer.solve(whole, float(Cs.min()), stopping)
+                    latest[gamma] = trainer, seed
+                return trainer, seed if seeded else None
 
         def path(split: Split, others: dict[str, Any], rising: Array) -> Iterator[Any]:
-            trainer, task = trainer_for(others["gamma"]), self._fold_task(training, split.train)
-            machine, test = None, split.test.astype(np.intp)
+            train, test = np.sort(split.train).astype(np.intp), split.test.astype(np.intp)
+            task = self._fold_task(training, train)
+            most_rows = (
+                len(task.rows) >= max(0.75 * len(whole.rows), _SEEDED_ROWS) and np.diff(train).all()
+            )
+            seeded = most_rows and task.n_classes == whole.n_classes and Cs.min() < np.inf
+            trainer, machine = shared(others["gamma"], bool(seeded))
             for C in rising.tolist():
                 machine = trainer.solve(task, C, stopping, machine)
-                yield self._held_out(task, trainer.scores(machine, task, test))
+                yield self._held_out(trainer, task, machine, trainer.scores(machine, test))
 
         with use_threads(self.n_jobs):
             landmarks = None if self.n_components is None else self._landmarks(training)
@@ -107,7 +120,7 @@ class SVCCV(_KernelSearch, KernelClassifier):
     cv : int, splitter or iterable, default=None
         As for `GridSearchCV`: five stratified folds by default.
     scoring : str or callable, default=None
-        Accuracy by default. It may use `predict` and `decision_function`.
+        Accuracy by default.
     kernel, degree, coef0, shrinking, probability, tol, cache_size, class_weight, verbose, max_iter
         As for `SVC`.
     decision_function_shape, break_ties, n_components, random_state, n_jobs
@@ -171,14 +184,16 @@ class SVCCV(_KernelSearch, KernelClassifier):
         training = self._prepare(X, y, sample_weight)
         design = training.design
         assert isinstance(design, ArrayDesign)
-        labels = self.classes_[design.y[:, 0].astype(np.intp)] if y is None else np.ravel(y)
+        labels = (
+            self.classes_[design.y[:, 0].astype(np.intp)] if y is None else np.asarray(y).ravel()
+        )
         self._search(training, labels, Cs, groups)
         return self
 
     def _fold_task(self, training: Training, rows: Array) -> Task:
         design = training.design
         assert isinstance(design, ArrayDesign)
-        task = make_task(rows.astype(np.intp), design.y[:, 0], design.weight, None)
+        task = make_task(rows, design.y[:, 0], design.weight, None)
         if task.n_classes < 2:
             raise InputError("A fold's training rows have one class. Use stratified folds.")
         if isinstance(self.class_weight, str):  # Balanced within the fold, as a fit to it would be.
@@ -188,13 +203,25 @@ class SVCCV(_KernelSearch, KernelClassifier):
             return task._replace(weight=weight * factors[codes])
         return task
 
-    def _held_out(self, task: Task, scores: Array) -> HeldOutClassifier:
+    def _held_out(
+        self, trainer: Trainer, task: Task, machine: Machine, scores: Array
+    ) -> HeldOutClassifier:
         assert task.starts is not None
         classes = self.classes_[task.target[task.starts[:-1]].astype(np.intp)]
         votes = Votes(scores, len(classes), self.break_ties)
         by_pair = self.decision_function_shape == "ovo" and len(classes) > 2
         shown = scores if by_pair else votes.class_scores()
-        return HeldOutClassifier(classes, classes[votes.winners()], shown)
+        held_out = HeldOutClassifier(classes, classes[votes.winners()], shown)
+
+        def predict_proba(X: Any) -> Array:
+            settings = self._stopping(), self.break_ties, self._seed()
+            return np.exp(
+                votes.log_probabilities(fit_temperature(trainer, task, machine, *settings))
+            )
+
+        if self.probability:  # Only a scorer that asks for probabilities pays for them.
+            held_out.predict_proba = predict_proba
+        return held_out
 
 
 class SVRCV(_KernelSearch, KernelRegressor):
@@ -275,10 +302,12 @@ class SVRCV(_KernelSearch, KernelRegressor):
     def _fold_task(self, training: Training, rows: Array) -> Task:
         design = training.design
         assert isinstance(design, ArrayDesign)
-        task = make_task(rows.astype(np.intp), design.y[:, 0], design.weight, training.epsilon)
+        task = make_task(rows, design.y[:, 0], design.weight, training.epsilon)
         if not len(task.rows):
             raise InputError("A fold's training rows all have zero weight.")
         return task
 
-    def _held_out(self, task: Task, scores: Array) -> HeldOutRegressor:
+    def _held_out(
+        self, trainer: Trainer, task: Task, machine: Machine, scores: Array
+    ) -> HeldOutRegressor:
         return HeldOutRegressor(scores[:, 0])

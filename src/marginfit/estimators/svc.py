@@ -54,9 +54,6 @@ class KernelClassifier(MarginMixin, ClassifierMixin, KernelMachine):
         vars(self).pop("temperature_", None)
         return self._training(X, design, unbalanced, len(self.classes_), None)
 
-    def _uses(self, training: Training) -> int:
-        return 6 if self.probability else 1
-
     def _holds_features(self, training: Training, features: NystroemMap) -> bool:
         return self.probability or super()._holds_features(training, features)
 

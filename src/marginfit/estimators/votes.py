@@ -81,17 +81,17 @@ def fit_temperature(
     held_out = sizes[codes] > 1  # A class's only row must stay in every fold.
     if not held_out.any():
         return 1.0
-    scores = np.zeros((len(codes), task.n_problems))
+    logits = np.zeros((len(codes), len(sizes)))
     for fold in np.unique(folds[held_out]):
         test = held_out & (folds == fold)
-        train = task.subset(~test)
-        fitted = trainer.solve(train, machine.C, stopping, trainer.carry_over(machine, task, train))
-        scores[test] = trainer.scores(fitted, train, task.rows[test])
-    logits = Votes(scores[held_out], len(sizes), break_ties).logits()
-    return _best_temperature(logits, codes[held_out], task.weight[held_out])
+        fitted = trainer.solve(task.subset(~test), machine.C, stopping, machine)
+        scores = trainer.scores(fitted, task.rows[test])
+        logits[test] = Votes(scores, len(sizes), break_ties).logits()
+    return best_temperature(logits[held_out], codes[held_out], task.weight[held_out])
 
 
-def _best_temperature(logits: Array, codes: Array, weight: Array) -> float:
+def best_temperature(logits: Array, codes: Array, weight: Array) -> float:
+    """The T at which softmax(logits / T) has the least log loss. No logit may be positive."""
     # As if one more row were of no known class, so that separable data has a finite answer.
     doubt = 1 / (len(codes) + 1)
     observed = (1 - doubt) * logits[np.arange(len(codes)), codes] + doubt * logits.mean(axis=1)

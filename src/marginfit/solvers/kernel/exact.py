@@ -1,53 +1,75 @@
 """Exact kernel machines: the dual solver, applied to each problem of a task."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from marginfit.core.certificate import Certificate
+from marginfit.core.errors import InputError
+from marginfit.core.kernel_cache import with_cache
 from marginfit.core.kernel_gram import Gram
-from marginfit.core.threads import map_tasks, split_range, use_threads
+from marginfit.core.memory import require_memory
+from marginfit.core.threads import map_tasks, split_range, thread_count, use_threads
 from marginfit.core.types import Array
 from marginfit.solvers.kernel.dual import SOLVER, Problem, Stopping, solve_dual
 from marginfit.solvers.kernel.machine import Machine, Task, Trainer, pair_scores
+from marginfit.solvers.kernel.residuals import Start
 from marginfit.solvers.kernel.small import GAP, ITERATIONS, OBJECTIVE, solve_small_pairs
 
-TUNE = dict(warm="ray")
+
+# With more problems than this, their tiles would take too much memory to keep for the next C.
+_FEW_PROBLEMS = 6
+
+
+class _State(NamedTuple):
+    """For warm starts: residuals laid out as the coefficients are, NaN where unknown; and tiles."""
+
+    residuals: Array
+    tiles: dict[int, Array | None]
 
 
 class ExactTrainer(Trainer):
-    """Trains on a kernel matrix. A machine's `state` holds its residuals, NaN where unknown."""
+    """Trains on a kernel matrix."""
 
-    def __init__(self, gram: Gram) -> None:
-        self.gram, self.thread_safe = gram, gram.thread_safe
+    def __init__(self, gram: Gram, cache_bytes: float = 0.0) -> None:
+        self.gram, self.cache_bytes = gram, cache_bytes
 
     def solve(
         self, task: Task, C: float, stopping: Stopping, start: Machine | None = None
     ) -> Machine:
-        with use_threads(None if self.thread_safe else 1):
+        if math.isinf(C) and not self.gram.definite:
+            raise InputError("An indefinite kernel has no margin to maximise. Use a finite C.")
+        require_memory(
+            24 * (task.n_classes - 1) * len(task.rows) + 200 * task.n_problems,
+            f"One against one on {task.n_classes:,} classes",
+            "If y is a quantity, use SVR; otherwise use LinearSVC, or merge classes.",
+        )
+        with use_threads(None if self.gram.thread_safe else 1):
             return self._solve(task, C, stopping, start)
 
     def _solve(self, task: Task, C: float, stopping: Stopping, start: Machine | None) -> Machine:
         shape = (task.n_classes - 1, len(task.rows))
-        coef, residuals = np.zeros(shape), np.full(shape, np.nan)
+        coef, state = np.zeros(shape), _State(np.full(shape, np.nan), {})
         outcomes = np.zeros((task.n_problems, 5))
         if task.starts is not None and math.isfinite(C) and stopping.max_iter is None:
             solve_small_pairs(self.gram, task, C, stopping.tol, coef, outcomes)
 
+        cache_bytes = self.cache_bytes / min(task.n_problems, thread_count())
+
         def solve(index: int) -> bool:
             lines, places, target = task.problem(index)
-            bounds = C * task.weight[places]
-            if task.starts is None:
-                lower, upper = -bounds, bounds
-            else:
-                lower, upper = np.where(target < 0, -bounds, 0.0), np.where(target > 0, bounds, 0.0)
-            problem = Problem(self.gram, task.rows[places], target, lower, upper, task.epsilon)
-            begun, residual = coef[lines, places], None
-            if start is not None and not begun.any():
-                cells = start.coef[lines, places], start.state[lines, places]
-                begun, residual = _warm_start(problem, *cells, C / start.C if start.C < C else 1)
-            fit = solve_dual(problem, stopping, begun if begun.any() else None, residual)
-            coef[lines, places], residuals[lines, places] = fit.coef, fit.residual
+            rows = task.rows[places]
+            gram = with_cache(self.gram, rows, cache_bytes)
+            problem = Problem(gram, rows, target, *task.bounds(C, places, target), task.epsilon)
+            begun = None
+            if coef[lines, places].any():  # Pair steps were too slow for a small problem.
+                begun = problem.start_at(coef[lines, places], settled=True)
+            elif start is not None:
+                begun = _warm_start(problem, C, start, index)
+            fit = solve_dual(problem, stopping, begun)
+            coef[lines, places], state.residuals[lines, places] = fit.coef, fit.residual
+            state.tiles[index] = fit.tile if task.n_problems <= _FEW_PROBLEMS else None
             report = fit.certificate
             iterations = max(1, report.iterations)
             outcomes[index] = (
@@ -71,24 +93,21 @@ class ExactTrainer(Trainer):
             int(iterations.max()),
             SOLVER,
         )
-        return Machine(C, coef, intercepts, squared_norms, iterations, certificate, None, residuals)
+        return Machine(
+            task, C, coef, intercepts, squared_norms, iterations, certificate, None, state
+        )
 
-    def carry_over(self, machine: Machine, solved: Task, task: Task) -> Machine:
-        places = np.full(max(solved.rows.max(), task.rows.max()) + 1, -1)
-        places[solved.rows] = np.arange(len(solved.rows))
-        places = places[task.rows]
-        coef = np.where(places >= 0, machine.coef[:, places], 0.0)
-        return machine._replace(coef=coef, state=np.full(coef.shape, np.nan))
-
-    def scores(self, machine: Machine, task: Task, rows: Array) -> Array:
+    def scores(self, machine: Machine, rows: Array) -> Array:
+        task = machine.task
+        assert task is not None
         used = machine.coef.any(axis=0)
         support, coef = task.rows[used], np.ascontiguousarray(machine.coef[:, used])
         if len(coef) == 1:
             return self.gram.product(rows, support, coef[0])[:, None] + machine.intercepts
         starts = task.subset(used).starts
         assert starts is not None
-        pieces = split_range(len(rows), 1 + len(rows) // 256)
-        with use_threads(None if self.thread_safe else 1):
+        pieces = split_range(len(rows), 1 + len(rows) // min(256, 1 + 2**20 // task.n_problems))
+        with use_threads(None if self.gram.thread_safe else 1):
             parts = map_tasks(
                 lambda piece: pair_scores(self.gram.tile(rows[piece], support), coef, starts),
                 pieces,
@@ -96,23 +115,31 @@ class ExactTrainer(Trainer):
         return np.concatenate(parts) + machine.intercepts
 
 
-def _warm_start(
-    problem: Problem, coef: Array, residual: Array, growth: float
-) -> tuple[Array, Array | None]:
-    """A feasible point, from the solution for other rows or for a C that was `growth` times less."""
-    _, _, target, lower, upper, epsilon = problem
-    if not np.isnan(residual[0]):
-        linear = coef @ target - epsilon * np.abs(coef).sum()
-        quadratic = coef @ (target - residual)
-        best = linear / quadratic if quadratic > 0 else 1.0
-        factor = {"ray": min(growth, max(best, 1.0)), "all": growth, "none": 1.0, "cold": 0.0}[
-            TUNE["warm"]
-        ]
-        return np.clip(factor * coef, lower, upper), target - factor * (target - residual)
-    coef = np.clip(coef, lower, upper)
-    # Rows on the heavier side leave, one by one, until the sum is zero again.
-    excess = coef.sum()
-    heavy = np.flatnonzero(coef * excess > 0)
-    sizes = np.abs(coef[heavy])
-    coef[heavy] = np.sign(excess) * np.clip(np.cumsum(sizes) - abs(excess), 0, sizes)
-    return coef, None
+def _warm_start(problem: Problem, C: float, machine: Machine, index: int) -> Start | None:
+    """A feasible point near the machine's solution of its problem `index`."""
+    assert machine.task is not None
+    lines, places, target = machine.task.problem(index)
+    rows, weight = machine.task.rows[places], machine.task.weight[places]
+    old, residual = machine.coef[lines, places], machine.state.residuals[lines, places]
+    if C != machine.C:
+        # Multipliers at their bounds grow with C. Free ones grow only as far as it pays.
+        factor = C / machine.C
+        linear = old @ target - problem.epsilon * np.abs(old).sum()
+        quadratic = old @ (target - residual)
+        bounded = np.abs(old) == machine.C * weight
+        if np.count_nonzero(bounded) < 0.6 * np.count_nonzero(old) or math.isinf(C):
+            factor = min(factor, linear / quadratic if quadratic > 0 else 1.0)
+        old = factor * old
+        if factor == C / machine.C:  # Rounding must not set them free.
+            old[bounded] = np.copysign(C * weight, old)[bounded]
+        residual = target - factor * (target - residual)
+
+    kept = slice(None) if len(rows) == len(problem.rows) else np.isin(rows, problem.rows)
+    coef = problem.feasible(old[kept])
+    if np.isnan(residual[0]) or math.isinf(C) or not coef.any():
+        return problem.start_at(coef)
+    change = -old
+    change[kept] += coef
+    changed = np.flatnonzero(change)
+    tile = machine.state.tiles[index] if len(rows) == len(coef) else None
+    return Start(coef, residual[kept], rows[changed], change[changed], tile)

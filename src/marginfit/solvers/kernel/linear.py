@@ -2,18 +2,23 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
+from sklearn.utils.extmath import safe_sparse_dot
 
 from marginfit.core.certificate import combine
 from marginfit.core.design import ArrayDesign, Block, Design, MappedDesign
+from marginfit.core.kernel_gram import CalledGram
 from marginfit.core.nystroem import NystroemMap
 from marginfit.core.products import linear_predictions
 from marginfit.core.types import Array, Matrix
-from marginfit.solvers.kernel.dual import Stopping
+from marginfit.solvers.kernel.dual import Problem, Stopping, solve_dual
 from marginfit.solvers.kernel.machine import Machine, Task, Trainer, class_pairs
 from marginfit.solvers.linear_svm import solve_linear_svm
 from marginfit.solvers.margin_problem import MarginProblem, MarginSolution
+
+_MOST_ITERATIONS = 20
 
 
 class LinearTrainer(Trainer):
@@ -42,22 +47,74 @@ class LinearTrainer(Trainer):
                 problem,
                 tol=tol,
                 max_iter=stopping.max_iter,
-                start=None if start is None else start.state[index],
+                start=start.state[index] if start is not None and start.task is task else None,
                 with_dual=self.with_dual,
                 advance=stopping.advance,
             )
             if self.with_dual:
+                bounds = task.bounds(C, places, target)
+                dual = Problem(_LinearGram(X), np.arange(len(y)), target, *bounds, task.epsilon)
+                solution = _reconcile(solution, X, dual, stopping)
                 coef[lines[solution.support], places[solution.support]] = solution.dual_coef
             return solution
 
-        return _machine(C, coef, task.map_problems(solve, range(task.n_problems)), stopping.tol)
+        solutions = task.map_problems(solve, range(task.n_problems))
+        return _machine(task, C, coef, solutions, stopping.tol)
 
-    def carry_over(self, machine: Machine, solved: Task, task: Task) -> None:
-        return None
-
-    def scores(self, machine: Machine, task: Task, rows: Array) -> Array:
+    def scores(self, machine: Machine, rows: Array) -> Array:
         assert machine.weights is not None
         return linear_predictions(self.X[rows], machine.weights, machine.intercepts)
+
+
+class _LinearGram(CalledGram):
+    """X Xᵀ, whose products take two passes over X however many columns they have."""
+
+    cost = 0.0
+
+    def __init__(self, X: Matrix) -> None:
+        super().__init__(
+            lambda a, b: safe_sparse_dot(_rows(X, a), _rows(X, b).T, dense_output=True)
+        )
+        self.X = X
+
+    def product(self, rows: Array, columns: Array, coef: Array, dtype: Any = np.float64) -> Array:
+        few = 4 * len(rows) < self.X.shape[0]
+        weights = coef @ _rows(self.X, columns)
+        scores = linear_predictions(self.X[rows] if few else self.X, weights, 0.0)
+        return scores if few else scores[rows]
+
+
+def _rows(X: Matrix, rows: Array) -> Matrix:
+    return X[rows].astype(np.float64, copy=False)
+
+
+def _reconcile(
+    solution: MarginSolution, X: Matrix, dual: Problem, stopping: Stopping
+) -> MarginSolution:
+    """Finish in the dual, so that w = Σβx holds for the certified model, as for other kernels.
+
+    A linear solver's w and β are each nearly optimal, but differ by the root of the gap. They are
+    left so where the columns are too large for Σβx to be accurate.
+    """
+    coef = np.zeros(len(dual.rows))
+    coef[solution.support] = solution.dual_coef
+    values = X if isinstance(X, np.ndarray) else X.data
+    largest = float(max(values.max(initial=0), -values.min(initial=0)))
+    reliable = solution.certificate.gap is not None and solution.certificate.gap < 1e-3
+    if not (reliable and largest**2 * np.abs(coef).max() < 1e9 and stopping.max_iter is None):
+        return solution
+    fit = solve_dual(dual, Stopping(stopping.tol, _MOST_ITERATIONS), dual.start_at(coef, True))
+    if not fit.certificate.converged:
+        return solution
+    support, first = np.flatnonzero(fit.coef), solution.certificate
+    iterations = first.iterations + fit.certificate.iterations
+    return solution._replace(
+        coef=fit.coef[support] @ _rows(X, support),
+        intercept=fit.intercept,
+        certificate=replace(fit.certificate, solver=first.solver, iterations=iterations),
+        support=support,
+        dual_coef=fit.coef[support],
+    )
 
 
 def solve_in_passes(
@@ -79,7 +136,7 @@ def solve_in_passes(
         solutions.append(
             solve_linear_svm(mapped, problem, tol, max_iter, with_dual=False, advance=advance)
         )
-    return _machine(problem.C, np.empty((n_classes - 1, 0)), solutions, stopping.tol)
+    return _machine(None, problem.C, np.empty((n_classes - 1, 0)), solutions, stopping.tol)
 
 
 def _keep_pair(positive: int, negative: int, block: Block) -> Block:
@@ -87,12 +144,15 @@ def _keep_pair(positive: int, negative: int, block: Block) -> Block:
     return block._replace(weight=member * (1.0 if block.weight is None else block.weight))
 
 
-def _machine(C: float, coef: Array, solutions: list[MarginSolution], tol: float) -> Machine:
+def _machine(
+    task: Task | None, C: float, coef: Array, solutions: list[MarginSolution], tol: float
+) -> Machine:
     weights = np.array([solution.coef for solution in solutions])
     certificate = combine(solution.certificate for solution in solutions)
     if certificate.gap is not None and certificate.gap <= tol:
         certificate = replace(certificate, converged=True)
     return Machine(
+        task,
         C,
         coef,
         np.array([solution.intercept for solution in solutions]),

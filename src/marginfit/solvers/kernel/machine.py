@@ -57,6 +57,13 @@ class Task(NamedTuple):
         lines, target = np.repeat([second - 1, first], sizes), np.repeat([sign, -sign], sizes)
         return lines, np.concatenate(spans), target
 
+    def bounds(self, C: float, places: Array, target: Array) -> tuple[Array, Array]:
+        """The lower and upper bounds of the coefficients in one problem."""
+        bounds = C * self.weight[places]
+        if self.starts is None:
+            return -bounds, bounds
+        return np.where(target < 0, -bounds, 0.0), np.where(target > 0, bounds, 0.0)
+
     def subset(self, kept: Array) -> "Task":
         """The rows that `kept` flags. A class may not become empty."""
         starts = self.starts
@@ -93,6 +100,7 @@ class Machine(NamedTuple):
     that the row meets. Linear solvers also give `weights`, a row for each problem.
     """
 
+    task: Task | None  # None if the rows were not in memory.
     C: float
     coef: Array
     intercepts: Array
@@ -107,20 +115,14 @@ class Machine(NamedTuple):
 class Trainer(ABC):
     """Fits machines to rows of one data set, and scores other rows of it."""
 
-    thread_safe = True
-
     @abstractmethod
     def solve(
         self, task: Task, C: float, stopping: Stopping, start: Machine | None = None
     ) -> Machine:
-        """Solve the task. `start` is its solution at another C, or comes from `carry_over`."""
-
-    def carry_over(self, machine: Machine, solved: Task, task: Task) -> Machine | None:
-        """A start for `task`, from the solution of a task with the same classes."""
-        return machine
+        """Solve the task. `start` may be for another C, and for more rows of the same classes."""
 
     @abstractmethod
-    def scores(self, machine: Machine, task: Task, rows: Array) -> Array:
+    def scores(self, machine: Machine, rows: Array) -> Array:
         """The decision value of each of `rows` in each problem."""
 
 

@@ -1,10 +1,11 @@
 """Keeping the residuals t − Kβ up to date, for as few rows and in as few bits as will do."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from marginfit.core.errors import InputError
 from marginfit.core.kernel_gram import Gram
 from marginfit.core.types import Array
 from marginfit.solvers.kernel.smo import Dual
@@ -14,6 +15,18 @@ _ROUNDING = {np.float32: 6e-8, np.float64: 1.1e-16}
 # this many times the largest error found among the support vectors.
 _SAFETY = 1000.0
 _LEAST_SAMPLE = 256
+
+
+class Start(NamedTuple):
+    """A feasible β, whose residuals are `residual` − K[:, columns] @ change."""
+
+    coef: Array
+    residual: Array
+    columns: Array
+    change: Array
+    tile: Array | None = None  # K among all rows in float32, if it is at hand.
+    # Whether the right rows are probably free already, so that Newton's step should come first.
+    settled: bool = False
 
 
 class Residuals:
@@ -32,7 +45,7 @@ class Residuals:
         self._largest_target = float(np.abs(dual.target).max())
         # Σ‖Δβ‖² since the last refresh, and ‖β‖² at that time.
         self._travel, self._size = 0.0, 0.0
-        self._refreshes = 0
+        self._refreshes, self._tainted = 0, False
 
     @property
     def single(self) -> bool:
@@ -52,6 +65,8 @@ class Residuals:
     @property
     def noise(self) -> float:
         """An estimate of the error that updates have left, beyond what a refresh would."""
+        if self._tainted:
+            return math.inf
         if self.exact:
             return 0.0
         return _ROUNDING[self.dtype] * self._largest_entry * math.sqrt(self._travel)
@@ -65,37 +80,41 @@ class Residuals:
     @property
     def exact(self) -> bool:
         """Whether the active residuals are about as good as float64 allows."""
-        if self.single:
-            return self._travel == 0
+        if self.single or self._tainted:
+            return self._travel == 0 and not self._tainted
         return self._travel <= 100 * self._size or self._travel <= 100 * self._squared_length()
 
     def _squared_length(self) -> float:
         return float(self.dual.coef @ self.dual.coef)
 
-    def begin_with_sample(self, most_rows: int, growth: int) -> None:
+    def begin_with_sample(self, most_rows: int) -> None:
         """Start on a sample: its solution tells which of the other rows matter."""
         while len(self.active) > most_rows:
-            self._unseen.append(np.delete(self.active, slice(None, None, growth)))
-            self.active = self.active[::growth].copy()
+            self._unseen.append(self.active[1::2])
+            self.active = self.active[::2].copy()
 
-    def begin_at(self, coef: Array, residual: Array | None) -> None:
-        """Start from β = `coef`. A `residual` that is given counts as no better than float32."""
+    def begin_at(self, start: Start) -> None:
+        """Start from a given β. Its residuals count as no better than an update would leave."""
+        coef, residual, columns, change = start[:4]
         self.dual.coef[:] = coef
         if not self.gram.bounded:
-            self.square(np.flatnonzero(coef)[:64])
-        if residual is None:
-            self._catch_up(self.active, coef)
-        else:
-            self.dual.residual[:] = residual
+            self.square(np.flatnonzero(coef)[:16])
+        self.dual.residual[:] = residual - self.gram.product(self.rows, columns, change, self.dtype)
         self._travel = self._squared_length()
 
-    def square(self, rows: Array) -> Array:
-        """The tile of some rows, in the precision of the updates."""
-        tile = self.gram.square(self.rows[rows], self.dtype)
+    def square(self, rows: Array, dtype: Any = np.float64) -> Array:
+        """The tile of some rows."""
+        tile = self.gram.square(self.rows[rows], dtype)
         if not self.gram.bounded:
             largest = float(np.abs(tile.diagonal()).max(initial=0.0))
+            if not largest < 1e150:
+                raise InputError("The kernel's values overflow. Scale X, or lower gamma or degree.")
             self._largest_entry = max(self._largest_entry, largest)
         return tile
+
+    def single_error(self, change: Array) -> float:
+        """About how far a float32 tile misjudges the effect of a change."""
+        return _ROUNDING[np.float32] * self._largest_entry * math.sqrt(change @ change)
 
     def update(self, changed: Array, change: Array) -> None:
         """Follow a `change` of the coefficients of the rows `changed`."""
@@ -135,12 +154,17 @@ class Residuals:
             member[rows] = True
         self.active = np.flatnonzero(member)
 
-    def refresh(self, intercept: float, give_up_single: bool) -> None:
+    def leave_single(self) -> None:
+        """Make all later updates in float64. The residuals are not `exact` until a refresh."""
+        if self.single:
+            self.dtype, self._tainted = np.float64, True
+
+    def refresh(self, intercept: float) -> None:
         """Recompute the residuals in float64. If float32 keeps needing this, leave it for good."""
         target, lower, upper, epsilon, coef, residual = self.dual
         self._refreshes += 1
-        if give_up_single or self._refreshes > 2:
-            self.dtype = np.float64
+        if self._refreshes > 2:
+            self.leave_single()
         support, others = np.flatnonzero(coef), np.flatnonzero(coef == 0)
         searched = residual[support]
         product = self.gram.leading_product(self.rows[support], coef[support])
@@ -152,4 +176,4 @@ class Residuals:
             others = others[may_rise | ((lower[others] < 0) & (errors < doubt - epsilon))]
         product = self.gram.product(self.rows[others], self.rows[support], coef[support])
         residual[others] = target[others] - product
-        self._travel, self._size = 0.0, self._squared_length()
+        self._travel, self._size, self._tainted = 0.0, self._squared_length(), False

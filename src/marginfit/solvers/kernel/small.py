@@ -5,7 +5,8 @@ import itertools
 import numpy as np
 
 from marginfit.core.jit import jit
-from marginfit.core.kernel_gram import Gram, gather_tile
+from marginfit.core.kernel_cache import gather_tile
+from marginfit.core.kernel_gram import Gram
 from marginfit.core.kernel_sweep import PANEL
 from marginfit.core.threads import map_tasks
 from marginfit.core.types import Array
@@ -85,7 +86,8 @@ def _solve_pairs(
             for k in range(size):
                 residual[k] = target[k]
             for j in range(size):
-                if (weight := coef[j]) != 0:
+                weight = coef[j]
+                if weight != 0:
                     for k in range(size):
                         residual[k] -= weight * tile[j, k]
             violation, intercept, gap, value, _ = assess(dual, rows)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from marginfit.core.jit import jit
-from marginfit.core.simd import lanes, maximum, mul_add
+from marginfit.core.simd import lanes, maximum, minimum, mul_add
 from marginfit.core.simd_wide import like, load2, peak, put, where_greater
 from marginfit.core.types import Array
 
@@ -29,8 +29,8 @@ class Dual(NamedTuple):
 @jit
 def rate_offsets(coef: float, lower: float, upper: float, epsilon: float) -> tuple[float, float]:
     """What turns a residual into the rates of raising and lowering; infinite at a bound."""
-    rise = -np.inf if coef >= upper else epsilon if coef < 0 else -epsilon
-    fall = np.inf if coef <= lower else -epsilon if coef > 0 else epsilon
+    rise = where_greater(upper, coef, where_greater(0.0, coef, epsilon, -epsilon), -np.inf)
+    fall = where_greater(coef, lower, where_greater(coef, 0.0, -epsilon, epsilon), np.inf)
     return rise, fall
 
 
@@ -42,13 +42,15 @@ def assess(dual: Dual, rows: Array) -> tuple[float, float, float, float, int]:
     rows or, without any, the middle of its range.
     """
     target, lower, upper, epsilon, coef, residual = dual
-    top, bottom, free_sum, n_free = -np.inf, np.inf, 0.0, 0
+    top, bottom, free_sum, n_free = -np.inf, np.inf, 0.0, 0.0
     for signed_row in rows:
         row = np.uintp(signed_row)
         rise, fall = rate_offsets(coef[row], lower[row], upper[row], epsilon)
-        top, bottom = max(top, residual[row] + rise), min(bottom, residual[row] + fall)
-        if coef[row] != 0 and rise == fall:
-            free_sum, n_free = free_sum + residual[row] + rise, n_free + 1
+        gain, loss = residual[row] + rise, residual[row] + fall
+        top, bottom = maximum(gain, top), minimum(loss, bottom)
+        # Branches here would be unpredictable.
+        is_free = where_greater(fall, rise, 0.0, where_greater(abs(coef[row]), 0.0, 1.0, 0.0))
+        free_sum, n_free = free_sum + where_greater(is_free, 0.0, gain, 0.0), n_free + is_free
     if n_free:
         intercept = free_sum / n_free
     else:
@@ -57,11 +59,11 @@ def assess(dual: Dual, rows: Array) -> tuple[float, float, float, float, int]:
     for signed_row in rows:
         row = np.uintp(signed_row)
         error, tube = residual[row] - intercept, epsilon * abs(coef[row])
-        above = upper[row] * (error - epsilon) if error > epsilon else 0.0
-        below = lower[row] * (error + epsilon) if error < -epsilon else 0.0
+        above = where_greater(error, epsilon, upper[row] * (error - epsilon), 0.0)
+        below = where_greater(-epsilon, error, lower[row] * (error + epsilon), 0.0)
         gap += above + below + tube - coef[row] * error
         value += coef[row] * (target[row] - intercept + error) / 2 - tube
-    return max(top - bottom, 0.0), intercept, gap, value, n_free
+    return max(top - bottom, 0.0), intercept, gap, value, int(n_free)
 
 
 @jit

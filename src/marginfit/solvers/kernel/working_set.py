@@ -3,6 +3,7 @@
 import numpy as np
 
 from marginfit.core.jit import jit
+from marginfit.core.simd import maximum
 from marginfit.core.types import Array
 from marginfit.solvers.kernel.smo import Dual, rate_offsets
 
@@ -40,10 +41,11 @@ def choose_rows(
         row = np.uintp(active[place])
         rise, fall = rate_offsets(coef[row], lower[row], upper[row], epsilon)
         error = residual[row] - intercept
-        side, score = np.intp(error + rise < -error - fall), max(error + rise, -error - fall)
+        gain, loss = error + rise, -error - fall
+        side, score = np.intp(gain < loss), maximum(gain, loss)
         idle[place] = score < -clearance
         n_idle += score < -clearance
-        if score <= scores[side, 0] or score < -clearance or kept[row]:
+        if score <= maximum(scores[np.uintp(side), 0], -clearance) or kept[row]:
             continue
         parent, child = 0, 1
         while child < size:
