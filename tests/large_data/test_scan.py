@@ -199,3 +199,12 @@ def test_budgets():
     for text in ("lots", "2", "-1GB"):
         with pytest.raises(mf.InputError, match="such as 500MB"):
             parse_memory(text)
+
+
+def test_threads_share_the_reader_of_a_wide_file(tmp_path, monkeypatch):
+    monkeypatch.setattr("marginfit.io.parts._SHARED_READER_BYTES", 0)
+    table = pa.table({"n": np.arange(5000)})
+    pq.write_table(table, tmp_path / "t.parquet", row_group_size=3000)
+    source = open_table(tmp_path / "t.parquet", batch_bytes=8000)
+    assert source.reduce(first_cells, ()) == [(n, n, 1000) for n in range(0, 5000, 1000)]
+    assert source.read() == pa.concat_tables(source.batches()) == table

@@ -21,6 +21,8 @@ from marginfit.io.names import unique_names
 from marginfit.io.pieces import Batch, Piece, Plan, convert_columns
 from marginfit.io.streams import Stream
 
+# A page as stored and as unpacked, and a dictionary, at the usual limit of 1 MB each.
+_COLUMN_BYTES = 3 * 2**20
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
 
@@ -70,6 +72,13 @@ class RowGroups:
     groups: range
     first_row: int
     n_rows: int
+    # Whether PyArrow's own threads decode the columns side by side.
+    threaded: bool = False
+
+    def reader_bytes(self, plan: Plan) -> int:
+        """What decoding holds besides the batch: some pages of each column."""
+        longest = max(self.file.group_lengths[group] for group in self.groups)
+        return len(plan) * min(_COLUMN_BYTES, 3 * 8 * longest)
 
     def read(self, plan: Plan, batch_bytes: int) -> Iterator[Batch]:
         file, start = self.file, self.first_row
@@ -80,7 +89,7 @@ class RowGroups:
         ready = pa.schema(plain) if len(plain) == len(plan) else None
         batch_rows = max(256, batch_bytes // (8 * len(plan)))
         with _reading(file.label), file.open(read_dictionary=texts) as reader:
-            for batch in reader.iter_batches(batch_rows, self.groups, wanted, use_threads=False):
+            for batch in reader.iter_batches(batch_rows, self.groups, wanted, self.threaded):
                 if ready is not None and batch.schema.equals(ready):
                     yield Batch(pa.Table.from_batches([batch], ready))
                 else:
@@ -108,8 +117,8 @@ class ParquetFile:
         self.nameless: set[str] = set()
         with _reading(self.label), self.open() as reader:
             self.schema, footer = reader.schema_arrow.remove_metadata(), reader.metadata
-        self._lengths = [footer.row_group(i).num_rows for i in range(footer.num_row_groups)]
-        self.n_rows: int | None = sum(self._lengths)
+        self.group_lengths = [footer.row_group(i).num_rows for i in range(footer.num_row_groups)]
+        self.n_rows: int | None = sum(self.group_lengths)
         if len(set(self.schema.names)) < len(self.schema):
             raise InputError(f"{self.label} has two columns of the same name. Rename one.")
         fields = [field for field in self.schema if not _PANDAS_INDEX.fullmatch(field.name)]
@@ -143,9 +152,9 @@ class ParquetFile:
 
     def pieces(self, piece_bytes: int) -> Iterator[Piece]:
         first = first_row = rows = 0
-        for stop, length in enumerate(self._lengths, 1):
+        for stop, length in enumerate(self.group_lengths, 1):
             rows += length
-            if stop == len(self._lengths) or 8 * len(self.names) * rows >= piece_bytes:
+            if stop == len(self.group_lengths) or 8 * len(self.names) * rows >= piece_bytes:
                 yield RowGroups(self, range(first, stop), first_row, rows)
                 first, first_row, rows = stop, first_row + rows, 0
 
@@ -153,4 +162,4 @@ class ParquetFile:
         return list(self.pieces(piece_bytes))
 
     def estimate_bytes(self) -> int:
-        return max(8 * len(self.names) * sum(self._lengths), self.stream.size)
+        return max(8 * len(self.names) * sum(self.group_lengths), self.stream.size)

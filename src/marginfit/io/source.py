@@ -2,80 +2,29 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from marginfit.core.design import merge
 from marginfit.core.errors import InputError
 from marginfit.core.memory import require_memory
 from marginfit.core.pipeline import RunningTotal, reduce_in_order
 from marginfit.core.progress import Advance, silent
-from marginfit.core.threads import checkpoint, map_tasks, thread_count
+from marginfit.core.threads import thread_count
 from marginfit.io.columns import BadCellError, ColumnFormat
 from marginfit.io.infer import Judge, Verdict
 from marginfit.io.names import find_names
 from marginfit.io.options import ColumnType, ReadOptions
+from marginfit.io.parts import Part, read_ahead, reduce_batches, share_large_readers
 from marginfit.io.pieces import EMPTY_ROW, Batch, Piece, Plan, Skipped, TableFile
 
 Result = TypeVar("Result")
 
-BATCH_BYTES = 2**23
+BATCH_BYTES = 2**24
 _SAMPLE_CELLS = 5000
 # A column that starts with one word over and over is text, if it stays so for this many batches.
 _PATIENCE = 8
-
-
-class Part(NamedTuple):
-    """A piece of a file and how to read it: a task for any thread or machine."""
-
-    piece: Piece
-    plan: Plan
-    batch_bytes: int
-
-    def batches(self) -> Iterator[Batch]:
-        """The typed rows."""
-        for table, skipped in self.piece.read(self.plan, self.batch_bytes):
-            wanted = [i for i, (_, form) in enumerate(self.plan) if form.kind != "empty"]
-            yield Batch(table if len(wanted) == len(self.plan) else table.select(wanted), skipped)
-
-    def count_rows(self) -> int:
-        """The number of rows. Which lines are rows does not depend on the columns read."""
-        if self.piece.n_rows is not None:
-            return self.piece.n_rows
-        quickest = max(self.plan, key=lambda entry: entry[1].plain)
-        return sum(b.table.num_rows for b in self.piece.read([quickest], self.batch_bytes))
-
-    def reduce(
-        self, first_row: int, function: Callable[..., Result], args: tuple[Any, ...]
-    ) -> tuple[Result, list[Skipped]]:
-        """Merge `function(table, its first row, *args)` over the batches; and the lines skipped."""
-        return _reduce_batches(self.batches(), first_row, function, args)
-
-
-def _reduce_batches(
-    batches: Iterable[Batch],
-    first_row: int,
-    function: Callable[..., Result],
-    args: tuple[Any, ...],
-    advance: Advance = silent,
-) -> tuple[Result, list[Skipped]]:
-    result: Any = None
-    lines: list[Skipped] = []
-    for table, skipped in batches:
-        checkpoint()
-        if table.num_rows:
-            result = merge(result, function(table, first_row, *args))
-        first_row += table.num_rows
-        lines += skipped
-        advance(table.num_rows)
-    return result, lines
-
-
-def _read_whole(part: Part) -> list[Batch]:
-    return list(part.batches())
 
 
 class TableSource:
@@ -137,11 +86,14 @@ class TableSource:
             plan = [*self._plan(file, self._formats), *checks]
             yield from (Part(piece, plan, self.batch_bytes) for piece in own)
 
+    def _local_parts(self) -> Iterator[Part]:
+        return share_large_readers(self.parts(), threaded=thread_count() > 1)
+
     def batches(self) -> Iterator[pa.Table]:
         """A new pass, in order."""
         skipped: list[Skipped] = []
         n_rows = 0
-        for batch in _read_ahead(self.parts(), self.most_threads):
+        for batch in read_ahead(self._local_parts(), self.most_threads):
             skipped += batch.skipped
             n_rows += batch.table.num_rows
             yield batch.table
@@ -154,11 +106,11 @@ class TableSource:
 
         Each thread reads a part and works on it while it is still in the cache.
         """
-        end = RunningTotal(0)
+        parts, end = self._local_parts(), RunningTotal(0)
 
         def tasks() -> Iterator[tuple[Part, RunningTotal, RunningTotal]]:
             nonlocal end
-            for part in self.parts():
+            for part in parts:
                 start, end = end, RunningTotal()
                 yield part, start, end
 
@@ -169,7 +121,7 @@ class TableSource:
                 batches = list(batches)
                 n_rows = sum(batch.table.num_rows for batch in batches)
             stop.publish(start.wait() + n_rows)
-            return _reduce_batches(batches, start.wait(), function, args, advance)
+            return reduce_batches(batches, start.wait(), function, args, advance)
 
         outcome: Any = reduce_in_order(run, tasks(), self.most_threads) or (None, [])
         self.skipped, self.n_rows = outcome[1], end.wait()
@@ -185,7 +137,7 @@ class TableSource:
         """The whole table."""
         remedy = "Read it in batches, with --memory or marginfit.scan."
         require_memory(self.estimate_bytes(), f"Reading {self.files[0].label}", remedy)
-        batches = reduce_in_order(_read_whole, self.parts()) or []
+        batches = reduce_in_order(lambda part: list(part.batches()), self._local_parts()) or []
         self.skipped = [entry for batch in batches for entry in batch.skipped]
         return pa.concat_tables([batch.table for batch in batches] or [self.schema.empty_table()])
 
@@ -302,16 +254,6 @@ def _declared_format(
     if kinds in ({pa.int64()}, {pa.float32()}):
         return replace(form, number_type=str(*kinds))
     return form
-
-
-def _read_ahead(parts: Iterator[Part], most_threads: int | None) -> Iterator[Batch]:
-    """The batches in order, while each thread reads the first batch of a later part."""
-    threads = min(thread_count(), most_threads or thread_count())
-    while readers := [part.batches() for part in islice(parts, threads)]:
-        firsts = map_tasks(lambda reader: list(islice(reader, 1)), readers)
-        for reader in readers:
-            yield from firsts.pop(0)
-            yield from reader
 
 
 def _describe(entry: Skipped) -> str:

@@ -10,15 +10,16 @@ from typing import Any, TypeVar
 from marginfit.core.errors import InputError
 from marginfit.core.progress import Advance
 from marginfit.core.threads import thread_count
+from marginfit.io.parts import Part
 from marginfit.io.pieces import Piece, TableFile
-from marginfit.io.source import Part, TableSource
+from marginfit.io.source import TableSource
 
 Result = TypeVar("Result")
 
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 60
 # A task must outweigh the scheduler's cost for it.
-_TASK_BATCHES = 4
+_TASK_BATCHES = 2
 
 
 def connect(scheduler: str, cleanup: ExitStack) -> Any:
