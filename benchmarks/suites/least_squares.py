@@ -1,5 +1,6 @@
 """Least squares and ridge. The figure in brackets is the objective, or the chosen alpha."""
 
+import warnings
 from functools import partial
 
 import numpy as np
@@ -9,9 +10,10 @@ import marginfit as mf
 from benchmarks import data
 from benchmarks.harness import Case
 
+warnings.simplefilter("ignore", mf.DependentColumnsWarning)
 ALPHAS = np.logspace(-2, 5, 50)
-# At its default tolerance scikit-learn stops with about four digits on sparse data.
-SPARSE_TOL = 1e-7
+# On sparse data scikit-learn is tightened until it is this near to our objective.
+SPARSE_GAP = 1e-12
 
 
 def objective(X, y, weight, model):
@@ -41,7 +43,13 @@ def dense(name, n_rows, n_columns, convert=np.asarray, weighted=False):
 
 
 def sparse(name, load):
-    return fit(name, *load(), intelex=False, tol=SPARSE_TOL)
+    X, y = load()
+    ours = objective(X, y, None, getattr(mf, name)().fit(X, y))
+    aim = ours + SPARSE_GAP * max(ours, 1e-12 * y.var() * len(y))
+    for tol in 10.0 ** -np.arange(5, 15):
+        if objective(X, y, None, getattr(linear_model, name)(tol=tol).fit(X, y)) <= aim:
+            break
+    return fit(name, X, y, intelex=False, tol=tol)
 
 
 def ill_conditioned(X):

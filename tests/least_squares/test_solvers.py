@@ -58,7 +58,7 @@ def test_matches_the_svd(layout, shape, alpha, fit_intercept):
 
 
 @pytest.mark.parametrize("alpha", [0.0, 1.0])
-@pytest.mark.parametrize("shape", [(4000, 500), (400, 3000)])
+@pytest.mark.parametrize("shape", [(4000, 500), (1000, 3000)])
 def test_conjugate_gradients_match_the_svd(shape, alpha):
     X, y, weight = problem(*shape, density=0.01)
     X[:, 0] = np.random.default_rng(1).random(len(X))

@@ -132,6 +132,7 @@ def split_moments(
     make no index arrays. Other splitters cost one pass over each side of each split.
     """
     splitter = check_cv(cv)
+    by_fold: dict[int, Any]
     if type(splitter) is KFold and not splitter.shuffle:
         require_room_for_moments(design, 3 * splitter.n_splits)
         edges = _consecutive_edges(design.n_rows, splitter.n_splits)

@@ -10,9 +10,12 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import binding, ir
-from numba import config, types
+from numba import config, extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
+
+# Numba's own annotation keeps the typing context, which callers never pass, as an argument.
+intrinsic: Any = extending.intrinsic
 
 _FEATURES = config.CPU_FEATURES
 if _FEATURES is None:

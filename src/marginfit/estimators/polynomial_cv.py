@@ -132,7 +132,9 @@ class PolynomialRegressionCV(PolynomialModel):
             train, test = (side.select(np.arange(size), targets) for side in split)
             train = replace(train, rounding=rounding * degrees[-1])
             fit = solve_moments(train, Squares(0.0, self.fit_intercept))
-            missed = sum(test.residual_sums(fit.coef[[t]], fit.intercept[t], t)[0] for t in targets)
+            missed = sum(
+                test.residual_sums(fit.coef[[t]], fit.intercept[t], t)[0] for t in targets.tolist()
+            )
             squares = test.second_moments(centred=False).diagonal()[size:].sum()
             advance()
             totals = [

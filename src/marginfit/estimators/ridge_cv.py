@@ -98,7 +98,7 @@ class RidgeCV(SquaresModel):
         if self.cv is None and groups is not None:
             raise InputError("Leave-one-out ignores groups. Pass a cv such as GroupKFold().")
         design, is_vector = as_design(self, X, y, sample_weight, several_targets=True)
-        vars(self).pop("cv_results_", None)
+        self.__dict__.pop("cv_results_", None)
 
         with use_threads(check_jobs(self.n_jobs)), blas_for(factor_size(design)):
             if self.cv is None:

@@ -63,7 +63,7 @@ def _dependence(
     noise = max(1e-12, 4 * columns.moments.rounding) * np.abs(parts).sum() + 1e-9 * spread
     constant = float(parts.sum()) if abs(parts.sum()) > noise else 0.0
     return Dependence(
-        names[column], [names[i] for i in on], slopes[on].tolist(), constant, r2, exact
+        names[column], [names[i] for i in on.tolist()], slopes[on].tolist(), constant, r2, exact
     )
 
 
@@ -102,7 +102,8 @@ def near_dependences(columns: Columns, names: Sequence[str]) -> list[Dependence]
     """The strongest relations among independent columns, each told once and by few terms."""
     vif = np.nan_to_num(columns.inflation())
     gram = columns.gram[0, : len(vif), : len(vif)]
-    found, told = [], np.zeros(len(vif), dtype=bool)
+    found: list[Dependence] = []
+    told = np.zeros(len(vif), dtype=bool)
     # Among equals, such as the two columns of a pair, the later is explained by the earlier.
     for column in np.argsort(vif.astype(np.float32), kind="stable")[::-1]:
         if vif[column] < HIGH_VIF or len(found) == _MOST_NEAR:

@@ -157,7 +157,7 @@ def _blind_spots(
     is_undefined = cov in ("HC2", "HC3")
     return rests & is_undefined, [
         f"{len(blind):,} row(s) are fitted exactly (leverage 1), as the only row of a level is. "
-        f"So the {cov} errors of {name_list([names[i] for i in np.flatnonzero(rests)])} are "
+        f"So the {cov} errors of {name_list([names[i] for i in np.flatnonzero(rests).tolist()])} are "
         f"{'undefined (NaN)' if is_undefined else 'too small'}: pool or drop those rows."
     ]
 

@@ -60,7 +60,7 @@ def _step(
     curvature: float,
     size: float,
 ) -> tuple[float, float]:
-    """Move to the minimum along `direction`, which is then renewed; return the step and new size."""
+    """Move to the minimum along `direction`, and renew it; return the step and new size."""
     for j in range(len(coef)):
         curvature += alpha * direction[j] ** 2
     step, new_size = size / curvature if curvature > 0 else 0.0, 0.0
@@ -84,27 +84,32 @@ def _conjugate_gradients(
 
     With g the gradient and M the inverse of `scaling`, the excess over the optimum is estimated
     as gᵀM⁻¹g over the least Ritz value. The run stops when that is within `tol`, as recomputed
-    from true residuals, or when restarting from those no longer halves it.
+    from true residuals, or when restarting from those no longer halves it. A probe, which has no
+    target, also stops once every slope has found its way to zero.
     """
     alpha, coef, aim = problem.alpha, start.coef.copy(), max(problem.tol, _LEAST_TOL)
     diagonal = rows.squares + alpha
     per_square = np.divide(scaling > 0, diagonal, np.zeros_like(diagonal), where=diagonal > 0)
     most = problem.max_iter or 20 * min(rows.n_rows, rows.n_columns) + 100
-    low, high, iterations, best, null = 1.0, 1.0, 0, np.inf, None
+    low, high, iterations, best, null = 1.0, 1.0, 0, np.inf, 0.0
+    found = _MISSED * np.sqrt(scaling)
 
     def excess_of(descent: Array, size: float) -> float:
         # Light columns can hide from the Ritz values, but not from the second estimate.
         return max(size / low, float((descent * per_square) @ descent))
 
+    def is_settled() -> bool:
+        return scaled_gap(excess_of(descent, size), objective, null) <= aim
+
     while True:
         descent, objective = yield Query(coef, start.target)
         descent -= alpha * coef
         objective += alpha * float(coef @ coef)
-        null = objective if null is None else null
+        null = null or objective
         direction = scaling * descent
         size = float(direction @ descent)
         excess = excess_of(descent, size)
-        is_done = (iterations or not size) and scaled_gap(excess, objective, null) <= aim
+        is_done = (iterations or not size) and is_settled()
         if is_done or excess > 0.5 * best or iterations >= most:
             converged = bool(is_done) or (iterations < most and excess <= EPSILON * null)
             return _Run(coef, objective, excess, (high / low) ** 0.5, iterations, converged)
@@ -120,11 +125,13 @@ def _conjugate_gradients(
             ratios.append(new_size / size)
             objective, size, iterations = objective - step * size, new_size, iterations + 1
             advance(1, gap := scaled_gap(size / low, objective, null))
-            if gap <= aim or iterations == most:
+            if start.target is None and (np.abs(coef) <= found).all():
+                return _Run(coef, objective, 0.0, 1.0, iterations, True)
+            if (gap <= aim and is_settled()) or iterations == most:
                 least, greatest = _extreme_eigenvalues(steps, ratios)
                 best *= max(1.0, low / least)  # The start was further off than it seemed.
                 low, high = min(low, least), max(high, greatest)
-                if scaled_gap(excess_of(descent, size), objective, null) <= aim:
+                if is_settled():
                     break
 
 

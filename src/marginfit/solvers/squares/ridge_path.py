@@ -213,7 +213,7 @@ def _wide_leave_one_out(
         squares, residuals, *_ = _tall_leave_one_out(
             _in_row_space(rows)[1], alphas, fit_intercept, True
         )
-    if keep and rows.n_rows < design.n_rows:
+    if keep and design.weight is not None and rows.n_rows < design.n_rows:
         # A row without weight is left out of the full fit already.
         coef, intercept = _wide_path(rows, kernel, alphas)
         fitted = linear_predictions(design.X, coef.reshape(-1, rows.n_columns), intercept.ravel())

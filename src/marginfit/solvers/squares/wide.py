@@ -129,7 +129,7 @@ def solve_wide(rows: Centred, problem: Squares, kernel: Array | None = None) -> 
     excess = (mismatch**2).sum(axis=1)
     certificate = certify(objectives, excess, rows.null_objectives, "dual-normal-equations")
     fit = SquaresFit(coef, rows.intercepts(coef), certificate, rank, condition=condition**0.5)
-    if not problem.alpha:
+    if not (problem.alpha or rows.design.is_sparse):
         values = np.sqrt(np.maximum(eigvalsh(kernel, check_finite=False)[:rank][::-1], 0.0))
         fit.singular = np.pad(values, (0, rows.n_rows - rank))
         fit.condition = float(values[0] / values[-1]) if rank else 1.0
