@@ -92,7 +92,7 @@ class LinearMachine(LinearModel):
 
     @property
     def dual_coef_(self) -> Array:
-        """The signed dual variables: one row for each problem, one column for each of `support_`."""
+        """The signed dual variables: a row for each problem, a column for each of `support_`."""
         duals, rows = self._require_duals(), self.support_
         table = np.zeros((len(duals), len(rows)))
         for line, (support, values) in zip(table, duals, strict=True):

@@ -5,6 +5,9 @@ from typing import NamedTuple
 from marginfit.core.certificate import Certificate
 from marginfit.core.types import Array
 
+# No fit aims below the first gap, and a stall below the second is put down to rounding.
+SMALLEST_TOL, ROUNDING_FLOOR = 1e-13, 1e-9
+
 
 class MarginProblem(NamedTuple):
     """Minimise penalty(w) + C Σ s·u, or C Σ s·u² if `squared`, where f = x·w + b.

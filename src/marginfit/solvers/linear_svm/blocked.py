@@ -8,6 +8,7 @@ import numpy as np
 
 from marginfit.core.jit import jit
 from marginfit.core.simd import LANES, load, mul_add, splat, store
+from marginfit.core.threads import checkpoint
 from marginfit.core.types import Array
 
 _SPAN = 2 * LANES
@@ -96,3 +97,12 @@ def substitute(factor: Array, x: Array) -> None:
         for j in range(np.uint64(row + 1), size):
             value -= factor[row, j] * x[j]
         x[row] = value / factor[row, row]
+
+
+def factorise(gram: Array, scale: float, ridge: Array, factor: Array) -> None:
+    """Write R, where RᵀR = scale * gram + diag(ridge), returning to Python between panels."""
+    floors = np.empty(len(ridge))
+    load_system(gram, scale, ridge, factor, floors)
+    for top in range(0, len(ridge), PANEL_ROWS):
+        checkpoint()
+        factorise_panel(factor, floors, top)

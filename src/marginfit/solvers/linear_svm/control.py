@@ -42,7 +42,7 @@ _NUMBERS = (
     # The certificate: the factor on the model, and those that balance the dual's two sides.
     "objective gap rescale positive_share negative_share dual_sum dual_norm "
     # Progress.
-    "in_band drift lowest_smooth lowest_gap best_gap best_stiffness"
+    "in_band fullest drift lowest_smooth lowest_gap best_gap best_stiffness"
 )
 _COUNTS = "positive iterations max_iter idle failed_stages status"
 _FLAGS = "squared fit_intercept searching fresh retreated"
@@ -152,7 +152,7 @@ def review(
     """
     model, best, descent = points[MODEL], points[BEST], points[DESCENT]
     smooth, smoothing_gap = _certify(state, model, shift, vectors, tally, worst)
-    state.in_band = tally[IN_BAND]
+    filling, state.in_band = tally[IN_BAND] > state.fullest, tally[IN_BAND]
     state.drift = 0.0 if state.fresh else state.drift + tally[CHANGED]
     if state.gap <= state.tol:
         state.status = CERTIFIED
@@ -171,7 +171,9 @@ def review(
         for j in range(len(model)):
             best[j] = model[j]
     improved = smooth < state.lowest_smooth * (1 - 1e-14) or state.gap < 0.7 * state.lowest_gap
-    state.idle = 0 if improved else state.idle + 1
+    # A step that only brings another row into the band gains next to nothing, yet is needed.
+    state.idle = 0 if improved or filling else state.idle + 1
+    state.fullest = state.in_band if improved or filling else state.fullest
     state.lowest_smooth = min(state.lowest_smooth, smooth)
     state.lowest_gap = min(state.lowest_gap, state.gap)
 
@@ -187,18 +189,24 @@ def review(
     state.failed_stages += stuck
     if state.fallback or (stuck and (not too_smooth or state.failed_stages > _PATIENCE)):
         return _go_back(state, model, best, points[DIRECTION])
+    added = 0.0
     if too_smooth and (exact or close or stuck):
         # While no row changes its slot, the path is smooth and may be followed ever faster.
         on_course = exact and not state.searching
         state.growth = min(_GROWTH * state.growth, _TOP_GROWTH) if on_course else _GROWTH
-        set_stiffness(state, state.stiffness * state.growth)
+        added = min(state.stiffness * state.growth, state.top_stiffness) - state.stiffness
+        set_stiffness(state, state.stiffness + added)
     else:
         lost = state.in_band == 0 or (state.searching and state.step == state.reach)
         state.searching, state.reach = True, _FAR_REACH if lost else _NEAR_REACH
     for j in range(len(model)):
         pull = _pull(state, vectors, j, 1.0, 1.0)
-        descent[j] = pull - model[j] if j < len(shift) else pull * state.fit_intercept
-        points[DIRECTION, j] = descent[j]
+        value = pull - model[j] if j < len(shift) else pull
+        # A whole step answers only the added stiffness. What is left of the old gradient may
+        # point where no row in the band resists, and would carry the step far away.
+        if added and not exact:
+            value = added * (vectors[0, j] + vectors[1, j])
+        descent[j] = points[DIRECTION, j] = value * (j < len(shift) or state.fit_intercept)
     state.iterations += 1
     return True
 

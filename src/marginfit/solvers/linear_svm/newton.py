@@ -11,7 +11,6 @@ between the true objective and Σ(βy − ε|β|) − ½‖Xᵀβ‖² (− Σβ
 """
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -26,6 +25,7 @@ from marginfit.core.types import Array
 from marginfit.solvers.linear_svm import control
 from marginfit.solvers.linear_svm.blocked import (
     PANEL_ROWS,
+    factorise,
     factorise_panel,
     load_system,
     padded,
@@ -50,19 +50,22 @@ from marginfit.solvers.linear_svm.passes import (
 )
 from marginfit.solvers.linear_svm.survey import Survey
 from marginfit.solvers.linear_svm.walkers import MemoryWalker, StreamWalker, new_bins
-from marginfit.solvers.margin_problem import MarginProblem, MarginSolution
+from marginfit.solvers.linear_svm.wide import solve_wide_system
+from marginfit.solvers.margin_problem import (
+    ROUNDING_FLOOR,
+    SMALLEST_TOL,
+    MarginProblem,
+    MarginSolution,
+)
 
-# Below the first gap, stiffness only adds rounding; a stall below the second is no failure.
-SMALLEST_TOL, ROUNDING_FLOOR = 1e-13, 1e-9
 _MOST_STEPS = 100_000
 _STEPS_PER_CALL = 50
 # Up to these sizes, Python's share of a step would exceed what threads save.
 _SMALL_COLUMNS, _SMALL_VALUES = PANEL_ROWS - 1, 2**19
-_FIRST_STIFFNESS = 1e2
-_WARM_BAND = 0.2
-
-# Overwrites minus the gradient with Newton's direction, given the rows and the state.
-SystemSolver = Callable[[Rows, Any, Array], None]
+# The first stiffness, as a multiple of 1/radius², and the first band of a warm start.
+_FIRST_STIFFNESS, _WARM_BAND = 1e2, 0.2
+# Beyond this, rows in memory are solved without the Gram matrix of the columns.
+MOST_GRAM_COLUMNS = 2500
 
 
 def is_small(design: Design) -> bool:
@@ -123,14 +126,12 @@ def _begin(
 
 
 @jit
-def _load(state: Any, gram: Array, factor: Array, floors: Array) -> None:
-    ridge = np.empty(len(floors))
+def _set_ridge(state: Any, ridge: Array) -> None:
     for j in range(len(ridge)):
         ridge[j] = 1.0
     if state.fit_intercept:
         # With an empty band nothing bends the intercept: it moves as if one row did.
         ridge[-1] = state.stiffness * state.row_weight * (state.in_band == 0)
-    load_system(gram, state.stiffness, ridge, factor, floors)
 
 
 @jit
@@ -139,47 +140,41 @@ def _iterate_small(
 ) -> None:
     """The loop of `_iterate`, for at most `_STEPS_PER_CALL` steps on a small design."""
     size, first, last = len(shift) + state.fit_intercept, np.intp(0), len(X)
-    factor, floors = np.zeros(sums.gram.shape), np.empty(size)
+    factor, ridge, floors = np.zeros(sums.gram.shape), np.empty(size), np.empty(size)
     for _ in range(_STEPS_PER_CALL):
         probe(X, None, shift, rows, first, last, points[DIRECTION], state, bins)
         take_step(state, points, bins)
         reset_sums(state, sums)
         worst = measure(X, None, shift, rows, first, last, state, sums)
         if review(state, points, shift, sums.vectors, sums.tally, worst):
-            _load(state, sums.gram, factor, floors)
+            _set_ridge(state, ridge)
+            load_system(sums.gram, state.stiffness, ridge, factor, floors)
             factorise_panel(factor, floors, first)
             substitute(factor, points[DIRECTION, :size])
         if state.status != RUNNING:
             break
 
 
-def _iterate(
-    walker: MemoryWalker | StreamWalker,
-    points: Array,
-    solve: Callable[[Sums, Array], None],
-    advance: Advance,
-) -> None:
-    state = walker.state
+def _iterate(design: Design, survey: Survey, state: Any, points: Array, advance: Advance) -> Any:
+    """Step until the status changes, and return the walker that took the passes."""
+    in_memory = isinstance(design, ArrayDesign)
+    width = (
+        0 if in_memory and design.n_columns > MOST_GRAM_COLUMNS else padded(design.n_columns + 1)
+    )
+    walker: Any = (MemoryWalker if in_memory else StreamWalker)(design, survey, state, width)
+    factor, ridge = np.zeros((width, width)), np.empty(design.n_columns + state["fit_intercept"])
     while state["status"] == RUNNING:
         take_step(state, points, walker.probe(points))
         sums, worst = walker.measure(points)
-        if review(state, points, walker.shift, sums.vectors, sums.tally, worst):
-            solve(sums, points[DIRECTION])
+        unsolved = review(state, points, survey.shift, sums.vectors, sums.tally, worst)
+        if unsolved and width:
+            _set_ridge(state, ridge)
+            factorise(sums.gram, state["stiffness"], ridge, factor)
+            substitute(factor, points[DIRECTION, : len(ridge)])
+        elif unsolved:
+            solve_wide_system(design, survey.shift, walker.rows, state, points[DIRECTION])
         advance(0, state["gap"])
-
-
-def _column_solver(state: Any, n_columns: int) -> Callable[[Sums, Array], None]:
-    width, size = padded(n_columns + 1), n_columns + int(state["fit_intercept"])
-    factor, floors = np.zeros((width, width)), np.empty(size)
-
-    def solve(sums: Sums, direction: Array) -> None:
-        _load(state, sums.gram, factor, floors)
-        for top in range(0, size, PANEL_ROWS):
-            checkpoint()
-            factorise_panel(factor, floors, top)
-        substitute(factor, direction[:size])
-
-    return solve
+    return walker
 
 
 def solve_newton(
@@ -191,9 +186,8 @@ def solve_newton(
     start: MarginSolution | None,
     with_dual: bool,
     advance: Advance,
-    system: SystemSolver | None = None,
 ) -> MarginSolution:
-    """Solve the problem; without `system`, through the Gram matrix of the columns."""
+    """Solve the problem. A small design must be a writable float64 array in C order."""
     state = new_state(survey, problem, tol, max_iter)
     points = _begin(state, survey, problem, start)
     n_columns, width = design.n_columns, padded(design.n_columns + 1)
@@ -208,25 +202,7 @@ def solve_newton(
             advance(0, state["gap"])
         duals = dual_variables(rows, state) if with_dual else duals
     else:
-        walker: MemoryWalker | StreamWalker
-        if not isinstance(design, ArrayDesign):
-            walker, solve = (
-                StreamWalker(design, survey, state, width),
-                _column_solver(state, n_columns),
-            )
-        elif system is None:
-            walker, solve = (
-                MemoryWalker(design, survey, state, width),
-                _column_solver(state, n_columns),
-            )
-        else:
-            walker = MemoryWalker(design, survey, state, 0)
-            rows = walker.rows
-
-            def solve(sums: Sums, direction: Array) -> None:
-                system(rows, state, direction)
-
-        _iterate(walker, points, solve, advance)
+        walker = _iterate(design, survey, state, points, advance)
         duals = walker.duals() if with_dual else duals
 
     if state["status"] == control.NOT_SEPARABLE:

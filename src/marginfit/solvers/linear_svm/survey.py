@@ -64,7 +64,8 @@ def survey_design(design: Design, fit_intercept: bool) -> Survey:
     variance = squares - mean * mean
     if (variance < _TRUSTED_VARIANCE * squares).any():
         rest, squares = design.reduce(_powers, shift[:-1], shift[-1:])[0][:2] / weight
-        variance = np.maximum(squares - rest * rest, 0.0)
+        variance, mean = np.maximum(squares - rest * rest, 0.0), shift + rest
+        shift = mean * (sums[2] == count)
     spread, radius = math.sqrt(variance[-1]), math.sqrt(variance[:-1].sum())
     return Survey(
         shift[:-1], mean[:-1], variance[:-1], float(mean[-1]), spread, weight, count, radius

@@ -64,7 +64,7 @@ class MemoryWalker:
         self.rows = new_rows(design.y[:, 0], weight, state["positive"])
         values = X.size * (2 if design.is_sparse else 1)
         # Adding up the lanes' Gram matrices must cost less than the threads save.
-        most_lanes = values // (_VALUES_PER_LANE + 4 * width**2)
+        most_lanes = values // (_VALUES_PER_LANE + width**2)
         self.lanes = split_range(design.n_rows, min(thread_count(), most_lanes))
         self.sums = [new_sums(design.n_columns, width) for _ in self.lanes]
 
