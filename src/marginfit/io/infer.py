@@ -130,7 +130,9 @@ class Judge:
 
     def _dates(self, blank: ColumnFormat, cells: Any, *, forced: bool) -> Verdict | None:
         blank = replace(blank, kind="date")
-        if not pc.match_substring_regex(cells, r"\d[-/.]\d+[-/.]|\d.*\pL{3}|\pL{3}.*\d").true_count:
+        if not pc.match_substring_regex(
+            cells, r"\d[-/.]\d+[-/.]|(?i)\d.*[a-z]{3}|[a-z]{3}.*\d"
+        ).true_count:
             return None
         if _casts(cells, TIMESTAMP):
             return Verdict(replace(blank, date_order=self.options.date_order))

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 # so that codes such as 4A stay text.
 _AFFIXED = (
     r"^[-+(]?(?P<before>[$€£¥₹]? ?)[-+]?[\d.,' ]*\d(?:[eE][-+]?\d+)?"
-    r"(?P<after>| ?[%$€£¥₹]| ?°\pL?| \pL[\pL/²³23]{0,9}|\pL[\pL/²³]{1,5})\)?$"
+    r"(?P<after>| ?[%$€£¥₹]| ?°[CF]?| [A-Za-zµ][A-Za-z/²³23]{0,9}|[A-Za-zµ][A-Za-z/²³]{1,5})\)?$"
 )
 _LOOK_ALIKES = {"[−–]": "-", r"[\x{00a0}\x{202f}\x{2009}]": " ", "’": "'"}
 

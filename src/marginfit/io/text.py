@@ -15,6 +15,7 @@ from itertools import islice
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from marginfit.core.errors import InputError
@@ -63,8 +64,7 @@ class Chunk:
         data, delimiter = self._separated()
         ending = data[-4096:].decode(errors="replace").rstrip().rpartition("\n")[2]
         first_cell = ending.strip(f'{delimiter} "').partition(delimiter)[0].strip(' "')
-        space_before_quote = b'"' in data and f'{delimiter} "'.encode() in data
-        if space_before_quote or (self.last and TOTAL_LABEL.fullmatch(first_cell)):
+        if self.last and TOTAL_LABEL.fullmatch(first_cell):
             return None
         decimal = "," if any(f.plain and f.decimal == "," for _, f in plan) else "."
         native = {i for i, f in plan if f.plain and (f.decimal or decimal) == decimal}
@@ -89,6 +89,10 @@ class Chunk:
                 )
                 # Fewer rows than lines mean empty lines, or a quote that swallowed some.
                 if table.num_rows != self.n_lines or ending.count('"') % 2:
+                    return None
+                # PyArrow takes a quote after a space for part of the cell.
+                texts = (column for column in table.columns if column.type == pa.string())
+                if any(map(_has_padded_quote, texts)):
                     return None
                 table = convert_columns(table.columns, plan, str)
                 return None if _may_hide_irregular_rows(table, data, layout) else table
@@ -125,6 +129,11 @@ def _check_quotes(lines: list[str], delimiter: str, width: int) -> None:
     list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True))
     if width > 2 and all(line.count(delimiter) == width - 1 for line in lines):
         raise csv.Error
+
+
+def _has_padded_quote(cells: pa.ChunkedArray) -> bool:
+    padded = cells.filter(pc.starts_with(cells, " "))
+    return bool(pc.any(pc.starts_with(pc.ascii_ltrim(padded, " "), '"')).as_py())
 
 
 def _may_hide_irregular_rows(table: pa.Table, data: bytes, layout: Layout) -> bool:

@@ -56,7 +56,8 @@ class StreamedRows(Rows):
     """Rows that every pass reads again. The notes and counts are complete after the first."""
 
     def __init__(self, source: TableSource, reduce: Callable[..., Any], verbose: bool) -> None:
-        super().__init__(self._batches, source.schema, source.n_rows, None, source.names)
+        # Storing a bound method as `batches` would make a cycle, and keep a cluster running.
+        self.schema, self.n_rows, self.names = source.schema, source.n_rows, source.names
         self.source, self._reduce, self._verbose = source, reduce, verbose
         self.notes, self.passes = source.notes, 0
 
@@ -71,7 +72,7 @@ class StreamedRows(Rows):
             self.n_rows = self.source.count_rows()
         return super().count()
 
-    def _batches(self) -> Iterator[pa.Table]:
+    def batches(self) -> Iterator[pa.Table]:
         with self._progress() as advance:
             for batch in self.source.batches():
                 yield batch
