@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 from sklearn import linear_model
+from sklearn.base import clone
 
 import marginfit as mf
 from benchmarks import data
@@ -134,10 +135,12 @@ def cross_validation(load, **options):
     def error(model):
         return worst_gap(X, y, np.array([model.alpha_]), 1.0, True, model.coef_)
 
-    peer = linear_model.LassoCV(tol=PEER_TOL, max_iter=MANY, n_jobs=-1, **options)
+    peer = linear_model.LassoCV(tol=PEER_TOL, max_iter=MANY, **options)
+    threaded = clone(peer).set_params(n_jobs=-1)
     peers = {
         "scikit-learn": lambda: peer.fit(X, y),
-        "LARS": lambda: linear_model.LassoLarsCV(n_jobs=1).fit(X, y),
+        "scikit-learn, n_jobs=-1": lambda: threaded.fit(X, y),
+        "LARS": lambda: linear_model.LassoLarsCV().fit(X, y),
     }
     return Case(lambda: mf.LassoCV(**options).fit(X, y), peers, error)
 

@@ -8,7 +8,14 @@ import numpy as np
 from marginfit.core.certificate import warn_unless_converged
 from marginfit.core.design import ArrayDesign, Design
 from marginfit.core.errors import InputError
-from marginfit.core.inputs import as_matrix, as_targets, check_weights, is_dask, lazy_design
+from marginfit.core.inputs import (
+    as_matrix,
+    as_targets,
+    check_weights,
+    column_names_of,
+    is_dask,
+    lazy_design,
+)
 from marginfit.core.progress import progress
 from marginfit.core.threads import use_threads
 from marginfit.estimators.lasso_settings import REMEDY, check_alphas, check_settings, check_start
@@ -27,7 +34,7 @@ def _one_target_design(X: Any, y: Any, sample_weight: Any) -> Design:
         matrix = as_matrix(X)
         targets = as_targets(y, matrix.shape[0], several=True)
         weight = check_weights(sample_weight, matrix.shape[0])
-        X = ArrayDesign(matrix, targets, weight, getattr(X, "columns", None))
+        X = ArrayDesign(matrix, targets, weight, column_names_of(X))
     if X.n_targets != 1:
         raise InputError(
             f"y has {X.n_targets} columns, but a path has one target. Call it once for each: "

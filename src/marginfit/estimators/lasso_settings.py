@@ -68,7 +68,10 @@ def check_alphas(alphas: Any) -> Array | int:
         raise InputError(
             f"The 'alphas' parameter must be a count or a list of numbers. Got {alphas!r}."
         )
-    return np.array(sorted((check_number("alphas", alpha) for alpha in alphas), reverse=True))
+    values = np.asarray(alphas)
+    if values.dtype.kind != "f" or not (values.min() >= 0 and values.max() < np.inf):
+        values = np.array([check_number("alphas", alpha) for alpha in alphas])
+    return np.sort(values)[::-1].astype(np.float64)
 
 
 def check_start(name: str, coef: Any, shape: tuple[int, ...]) -> Array:

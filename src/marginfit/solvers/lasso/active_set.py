@@ -36,6 +36,7 @@ from marginfit.solvers.lasso.penalty import (
 OBJECTIVE, GAP, NOISE, ROUNDS, IDLE_ROUNDS = range(5)
 
 _LEAST_DAMPING = 64 * EPSILON
+_RIDGE_TIGHTENING = 1e-6
 _PANEL = 16
 _MOST_SWEEPS = 50
 _MOST_IDLE_ROUNDS = 30
@@ -142,8 +143,10 @@ def _follow(
             idle = record[ROUNDS] > 1 and objective > record[OBJECTIVE] - noise
             record[OBJECTIVE], record[GAP], record[NOISE] = objective, gap, noise
             record[IDLE_ROUNDS] += idle
+            # With a ridge the gap is the square of the coefficients' error, so ask for more.
+            goal = tol * _RIDGE_TIGHTENING if has_ridge else tol
             if (
-                (blocked == 0 and gap <= tol * objective)
+                (blocked == 0 and gap <= goal * objective)
                 or record[ROUNDS] >= max_rounds
                 or record[IDLE_ROUNDS] >= _MOST_IDLE_ROUNDS
             ):

@@ -15,7 +15,7 @@ from marginfit.core.types import Array
 # Products take this many vectors at once, in three registers.
 GROUP = 3 * LANES
 
-_SERIAL_WORK = 2**20
+_SERIAL_WORK = 3 * 2**19
 _TASK_WORK = 2**28
 
 

@@ -141,12 +141,9 @@ def _dot_tile(X: Array, first: int, last: int, height: int, tile: Array, out: Ar
         right, sums = min(left + _STRIP, last), np.zeros((_STRIP, GROUP))
         for top in range(0, len(X), height):
             for j in range(left, right, 4):
-                k, m, n, t = (
-                    min(j + 1, last - 1),
-                    min(j + 2, last - 1),
-                    min(j + 3, last - 1),
-                    j - left,
-                )
+                # A short last group repeats its final column.
+                k, m, n = min(j + 1, last - 1), min(j + 2, last - 1), min(j + 3, last - 1)
+                t = j - left
                 a0 = a1 = a2 = b0 = b1 = b2 = c0 = c1 = c2 = d0 = d1 = d2 = splat(0.0)
                 for i in range(np.uint64(top), np.uint64(min(top + height, len(X)))):
                     keep_rolled()

@@ -109,7 +109,7 @@ def alpha_grid(problem: Problem, settings: Settings, count: int, eps: float) -> 
                 np.sqrt(problem.null_squares) + np.abs(null.coefs[0]) @ problem.norm[null.columns]
             )
             noise = 100 * ROUNDING * reach * problem.norm
-            if (np.abs(pull) <= noise)[used].all():
+            if (np.abs(pull) <= noise)[used & (problem.norm > 0)].all():
                 pull = np.copysign(noise / eps, pull)
         used &= np.where(pull > 0, terms[UPPER], terms[LOWER]) != 0
         top = _TOP_MARGIN * np.max(np.abs(pull[used]) / terms[L1, used], initial=0.0)

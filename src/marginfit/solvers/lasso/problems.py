@@ -24,7 +24,7 @@ from marginfit.solvers.lasso.working_set import WorkingSet
 _NARROW = 100
 _ALWAYS_PAYS = 450  # Up to here, the whole Gram matrix costs less than a few checks of a part.
 _SMALL_GRAM = 1000
-_WIDEST_GRAM = 8000
+_WIDEST_GRAM = 5000
 _POINTS_PER_REPORT = 25
 
 

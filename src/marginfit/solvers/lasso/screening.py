@@ -20,7 +20,7 @@ from marginfit.solvers.lasso.descent import Descent
 from marginfit.solvers.lasso.penalty import L1, L2, LOWER, ROUNDING, UPPER, duality_gap
 from marginfit.solvers.lasso.working_set import WorkingSet
 
-_BATCH_VALUES = 2**24
+_BATCH_VALUES = 2**22
 _BATCH_SPAN = 0.55  # The smallest alpha of a batch, as a share of the largest.
 _LIKELY = 0.85  # Columns join whose pull is expected to reach this share of their threshold.
 _TIE = 1 + 1e-12  # A pull within rounding of its threshold is no violation.

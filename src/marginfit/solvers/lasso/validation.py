@@ -22,7 +22,8 @@ from marginfit.solvers.lasso.problems import (
     suits_moments,
 )
 
-_SOLUTIONS_PER_SEARCH = 500
+# Moments are kept for every fold, so they suit fewer columns than they do for one path.
+_SOLUTIONS_PER_SEARCH = 5
 
 
 class Fold(NamedTuple):

@@ -95,7 +95,7 @@ class WorkingSet:
         if isinstance(solver, ActiveSet) or not self._is_gram_affordable():
             return solver.solve(alphas, stopping)
         # Descent goes on until it has wasted as much as the Gram matrix and its factor cost.
-        running = 2.0 * size * size * len(alphas)
+        running = 8.0 * size * size * len(alphas)
         solver.work, solver.budget = 0, size * size * (10 + size / 200) + running - self._debt
         coefs, records = solver.solve(alphas, stopping)
         self._debt = max(0.0, self._debt + solver.work - running)
