@@ -234,7 +234,11 @@ class SGDClassifier(LinearClassifier, DescentModel):
         classes = self._all_classes(classes)
         require_target(self, y)
         matrix = check_features(self, X, reset=not self.__sklearn_is_fitted__())
-        labels = as_labels(y, matrix.shape[0])
+        # Labels are matched with the classes below, so a plain vector needs no other check.
+        is_plain = (
+            type(y) is np.ndarray and y.shape == matrix.shape[:1] and y.dtype == classes.dtype
+        )
+        labels = y if is_plain and y.dtype.kind == "f" else as_labels(y, matrix.shape[0])
         codes = classes.searchsorted(labels)
         if (unknown := classes.take(codes, mode="clip") != labels).any():
             raise InputError(

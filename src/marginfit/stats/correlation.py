@@ -9,7 +9,13 @@ from scipy import sparse
 
 from marginfit.core.design import ArrayDesign, Block, Design, MappedDesign
 from marginfit.core.errors import InputError
-from marginfit.core.inputs import as_matrix, as_targets
+from marginfit.core.inputs import (
+    as_lazy_rows,
+    as_matrix,
+    as_targets,
+    column_names_of,
+    require_in_memory,
+)
 from marginfit.core.memory import require_memory
 from marginfit.core.moments import block_moments, require_room_for_moments
 from marginfit.core.threads import map_tasks, split_range, thread_count
@@ -54,12 +60,9 @@ def spearman(X: Any, y: Any = None, *, nan_policy: str = "raise") -> Correlation
     Ties get average ranks, and p-values are exact up to ten rows. The parameters are those of
     `pearson`, but the rows must be in memory and have no weights.
     """
+    require_in_memory(X, "Spearman's correlation", "Pass a sample of them, or use pearson.")
     design, is_vector = _as_design(X, y, nan_policy)
-    if not isinstance(design, ArrayDesign):
-        raise InputError(
-            "Spearman's correlation ranks whole columns, so it needs the rows in memory. "
-            "Pass a sample of them, or use pearson."
-        )
+    assert isinstance(design, ArrayDesign)
     if design.weight is not None:
         raise InputError("Spearman's correlation does not take weights.")
     targets = rank_columns(design.y) if design.n_targets else None
@@ -86,10 +89,9 @@ def _as_design(X: Any, y: Any, nan_policy: str) -> tuple[Design, bool]:
     if nan_policy not in ("raise", "omit"):
         raise InputError(f"nan_policy must be 'raise' or 'omit'. Got {nan_policy!r}.")
     is_vector = False
-    if isinstance(X, Design):
-        if y is not None or X.n_targets > 1:
-            raise InputError("A design brings its own target, and may have at most one.")
-        design = X
+    if (design := as_lazy_rows(X, y)) is not None:
+        if (design is X and y is not None) or design.n_targets > 1:
+            raise InputError("A design brings its own target, and there may be at most one.")
     else:
         names = _numeric_column_names(X)
         if is_vector := names is None and not sparse.issparse(X) and np.ndim(X) == 1:
@@ -100,7 +102,7 @@ def _as_design(X: Any, y: Any, nan_policy: str) -> tuple[Design, bool]:
         if y is not None:
             y = as_targets(_unmasked(y), matrix.shape[0], several=False)
         design = ArrayDesign(matrix, y, None, names)
-    if design.n_rows < 2:
+    if isinstance(design, ArrayDesign) and design.n_rows < 2:
         raise InputError(f"A correlation needs at least 2 rows. Got {design.n_rows}.")
     return design, is_vector
 
@@ -110,12 +112,12 @@ def _unmasked(values: Any) -> Any:
 
 
 def _numeric_column_names(X: Any) -> list[str] | None:
-    if not nw.dependencies.is_into_dataframe(X):
+    if (names := column_names_of(X)) is None:
         return None
-    schema = nw.from_native(X).schema
+    schema = nw.from_native(X).collect_schema()
     if text := [name for name, kind in schema.items() if kind in (nw.String, nw.Categorical)]:
         raise InputError(f"Correlation needs numbers, but {text} hold text. Drop or encode them.")
-    return [str(name) for name in schema]
+    return names
 
 
 def _dense(X: Matrix) -> Array:

@@ -14,7 +14,7 @@ from marginfit.core.jit import jit_fast
 from marginfit.core.losses import REGRESSION
 from marginfit.core.moments import moments_of
 from marginfit.core.types import Array
-from marginfit.solvers.descent.problem import Plan, Problem, frozen
+from marginfit.solvers.descent.problem import OVERFLOW, Plan, Problem, frozen
 
 _STORED, _WEIGHT, _FIRST, _SECOND = range(4)
 _SAMPLE_VALUES = 2**17
@@ -70,7 +70,7 @@ def column_sums(design: Design, first: Block) -> ColumnSums:
     sums.table = design.reduce(_block_table, sums.origin)
     if not np.isfinite(sums.table).all():
         design.require_finite()
-        raise InputError("The data is so large that its squares overflow. Use larger units.")
+        raise InputError(OVERFLOW)
     return sums
 
 

@@ -14,6 +14,7 @@ from marginfit.core.certificate import Certificate, Solution
 from marginfit.core.design import ArrayDesign, Block, Design
 from marginfit.core.errors import InputError
 from marginfit.core.progress import Advance, silent
+from marginfit.core.threads import serial_blas
 from marginfit.core.types import Array
 from marginfit.solvers.descent import basis as bases
 from marginfit.solvers.descent import full_batch, steps
@@ -28,16 +29,20 @@ from marginfit.solvers.descent.problem import (
     mean_losses,
 )
 from marginfit.solvers.descent.rows import hold_out, weighty_batches, whole_block
-from marginfit.solvers.descent.stochastic import natural_step, passes_per_epoch, stochastic_epochs
+from marginfit.solvers.descent.stochastic import Epochs, natural_step, passes_per_epoch
 from marginfit.solvers.descent.walk import Walk
 
 _MOST_EPOCHS = 1000
 # Without a stopping rule, the automatic schedule still needs to know what progress is.
 _DEFAULT_TOL = 1e-3
-T = dict(wh=10.0)
+# A full-batch epoch is a single step, so it is asked for less, and more are allowed.
+_FULL_BATCH_TOL, _FULL_BATCH_EPOCHS = 0.01, 10_000
+# Whiten unless an epoch shrinks the error along the flattest direction by e to this power.
+_FEWEST_E_FOLDS = 10.0
 
 
 @np.errstate(all="ignore")
+@serial_blas()  # The products between steps are too small to share out.
 def descend(
     design: Design,
     problem: Problem,
@@ -68,22 +73,20 @@ def descend(
     if plan.is_auto:
         basis, largest = _choose_basis(design, first, sums, problem, plan, is_full)
     start = start or bases.start_point(problem, plan, design.n_columns, basis, seed)
-    if basis is not None:
-        reference = np.full(problem.n_models, basis.curvature * basis.target_spread**2)
-    else:
-        reference = zero / state.weight
-        if start[0].any() or start[1].any():
-            losses = mean_losses(design, problem.loss, *start, problem.positives)
-            reference = np.maximum(reference, losses + problem.penalty(start[0]))
+    reference = np.zeros(problem.n_models) if plan.is_auto else zero / state.weight
+    if plan.is_auto or start[0].any() or start[1].any():
+        losses = mean_losses(design, problem.loss, *start, problem.positives, is_start=True)
+        reference = np.maximum(reference, losses + problem.penalty(start[0]))
 
     tol, most_epochs = _DEFAULT_TOL if plan.tol is None else plan.tol, _MOST_EPOCHS
-    if plan.is_auto and is_full:  # An epoch is then a single step.
-        tol, most_epochs = tol * full_batch.T["tol"], 10 * most_epochs
+    if plan.is_auto and is_full:
+        tol, most_epochs = tol * _FULL_BATCH_TOL, _FULL_BATCH_EPOCHS
     monitor = Monitor((design, held_out), problem, plan, start, reference, tol)
     walk = Walk.start(*start, basis, steps.RAMP if plan.is_auto else plan.average_from)
     epochs: Iterator[None]
     if not is_full:
-        epochs = stochastic_epochs(walk, monitor, state.rows, state.weight, seed, largest)
+        passes = Epochs(walk, monitor, state.rows, state.weight, seed)
+        epochs = passes.plain() if basis is None else passes.automatic(basis, largest)
     elif basis is None:
         epochs = full_batch.plain_epochs(walk, monitor)
     else:
@@ -134,8 +137,8 @@ def _choose_basis(
     sample = bases.sample_rows(first, basis)
     largest = 1.0 if size == 1 else bases.largest_curvature(sample, basis)
     if may_whiten:
-        epoch_steps = passes_per_epoch(sums.rows, size) * sums.rows / size
-        travel = epoch_steps * natural_step(basis, largest, size)
-        if travel * bases.smallest_curvature(sample, basis, problem) < T["wh"]:
+        epoch_steps = passes_per_epoch(basis, sums.rows, size) * sums.rows / size
+        travel = epoch_steps * natural_step(basis, largest, size, epoch_steps * size)
+        if travel * bases.smallest_curvature(sample, basis, problem) < _FEWEST_E_FOLDS:
             return bases.whitened_basis(design, sums, problem), 1.0
     return basis, largest

@@ -22,6 +22,8 @@ from marginfit.solvers.descent.problem import block_losses, block_weight
 from marginfit.solvers.descent.walk import Walk
 
 _PIECE_VALUES = 2**18
+# A step that gains less than this share of the rounding's bias has settled.
+_SETTLED = 1e-3
 
 
 class _Sums(NamedTuple):
@@ -134,16 +136,13 @@ def accelerated_epochs(basis: Basis, monitor: Monitor, largest: float) -> Iterat
         previous = means.rounded + penalty
         is_biased = bias > 10 * monitor.training.tol * (means.loss + penalty)
         # The objective need not fall while the steps solve a problem that is still too round.
-        monitor.training.stale[is_biased | ~passed] = 0
+        was_too_long = ~passed & (np.vecdot(move, move) > monitor.training.tol * height * sizes)
+        monitor.training.stale[is_biased | was_too_long] = 0
         monitor.stop_stalled(sizes)
-        if (passed & is_biased & (np.abs(gain) < T["sm"] * bias) | ~is_biased)[
-            monitor.active
-        ].all() and is_biased[monitor.active].any():
+        is_settled = passed & (np.abs(gain) < _SETTLED * bias)
+        if (waiting := is_biased & monitor.active).any() and is_settled[waiting].all():
             rounded = loss._replace(softness=max(loss.softness, rounded.softness / 4))
             means = _means(monitor, rounded, in_user_units(ahead))
             height, gradient = means.rounded_ahead, in_basis(means.gradient)
             sizes /= 2
         yield
-
-
-T = dict(sm=0.01, tol=0.01)

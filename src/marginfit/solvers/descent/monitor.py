@@ -52,13 +52,15 @@ class Monitor:
         reference: Array,
         tol: float,
     ) -> None:
-        """`reference` is an objective that needs no learning, such as the zero model's."""
+        """`reference` is the start's objective or, for a named schedule, at least that of zero."""
         (self.design, self.held_out), self.problem, self.plan = designs, problem, plan
         self.coef, self.intercept = start[0].copy(), start[1].copy()
         self.reference, self.objective = reference, reference.copy()
         self.active = np.ones(problem.n_models, bool)
         self.training = Progress(tol, _FLOOR * reference if plan.is_auto else None)
         self.judge = self.training if self.held_out is None else Progress(tol, _FLOOR * reference)
+        if plan.is_auto:  # The start is a candidate too.
+            self.training.update(reference)
         self._latest = np.zeros((2, problem.n_models))
         self._epochs: list[tuple[float, float, float]] = []
         self._path: list[tuple[Array, Array]] = []

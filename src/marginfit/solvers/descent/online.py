@@ -7,6 +7,7 @@ import numpy as np
 
 from marginfit.core.certificate import Certificate, Solution
 from marginfit.core.design import ArrayDesign
+from marginfit.core.errors import InputError
 from marginfit.core.types import Array
 from marginfit.solvers.descent import steps
 from marginfit.solvers.descent.basis import (
@@ -18,6 +19,7 @@ from marginfit.solvers.descent.basis import (
 )
 from marginfit.solvers.descent.monitor import has_blown_up
 from marginfit.solvers.descent.problem import (
+    OVERFLOW,
     DescentHistory,
     Plan,
     Problem,
@@ -29,9 +31,10 @@ from marginfit.solvers.descent.rows import in_row_order, stored_as, whole_block
 from marginfit.solvers.descent.stochastic import natural_step
 from marginfit.solvers.descent.walk import Walk
 
-T = dict(g=1.0, t0=100, pw=0.5)
 # The automatic schedule renews its basis and step each time the rows grow by this factor.
 _GROWTH = 1.15
+# Its step is the one for this many times the rows so far.
+_HORIZON = 4
 # A few rows are a noisy judge, so they must be far worse than the zero model to show divergence.
 _WORSE = 1e3
 
@@ -87,6 +90,8 @@ def learn(
     stored = block.X.data if batch.is_sparse else block.X
     if not math.isfinite(np.vdot(stored, stored) + np.vdot(block.y, block.y)):
         batch.require_finite()
+        if stored.dtype == np.float64:
+            raise InputError(OVERFLOW)
     rows = batch.n_rows if batch.weight is None else int(np.count_nonzero(batch.weight))
     plan = plan._replace(batch_size=min(plan.batch_size or rows, rows))
     walk = None if start is None else state.take_walk(problem, plan, *start)
@@ -158,11 +163,7 @@ def _tuned(
         walk.place(*walk.models(averaged=False), basis)
     largest = 1.0 if size == 1 else largest_curvature(sample_rows(batch, basis), basis)
     total_steps = state.steps_taken + batch.n_rows / size
-    step = (
-        T["g"]
-        * natural_step(basis, largest, size)
-        / (1 + total_steps / T["t0"] / (1 + basis.trace / size)) ** T["pw"]
-    )
+    step = natural_step(basis, largest, size, _HORIZON * state.rows)
     walk.set_steps(np.full(problem.n_models, step), problem, size, total_steps)
     walk.resume_average(*start, state.steps_taken**3 / 3)
     state.tuned_at = state.rows, size

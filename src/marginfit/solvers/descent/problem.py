@@ -13,6 +13,7 @@ from marginfit.core.products import linear_predictions
 from marginfit.core.types import Array
 
 SCHEDULES = ("auto", "constant", "invscaling", "optimal", "adaptive", "pa1", "pa2")
+OVERFLOW = "The data is so large that its squares overflow. Use larger units."
 _NO_SLOPES = np.empty((0, 0))
 _NO_WEIGHTS = np.empty(0)
 
@@ -130,16 +131,26 @@ def block_weight(block: Block) -> float:
 
 
 @np.errstate(all="ignore")
-def _losses(block: Block, loss: Loss, coef: Array, intercept: Array, positives: Array) -> Any:
-    scores = linear_predictions(block.X, coef, intercept)
+def _losses(
+    block: Block, loss: Loss, coef: Array, intercept: Array, positives: Array, is_start: bool
+) -> Any:
+    if coef.any() or not is_start:
+        scores = linear_predictions(block.X, coef, intercept)
+    else:
+        scores = np.tile(intercept, (len(block.y), 1))
     return block_losses(block, loss, scores, positives), block_weight(block)
 
 
 def mean_losses(
-    design: Design, loss: Loss, coef: Array, intercept: Array, positives: Array
+    design: Design,
+    loss: Loss,
+    coef: Array,
+    intercept: Array,
+    positives: Array,
+    is_start: bool = False,
 ) -> Array:
-    """The weighted mean loss of each row of `coef`."""
-    totals, weight = design.reduce(_losses, loss, coef, intercept, positives)
+    """The weighted mean loss of each row of `coef`. A zero start need not read X."""
+    totals, weight = design.reduce(_losses, loss, coef, intercept, positives, is_start)
     return totals / weight
 
 
@@ -156,7 +167,7 @@ def divergence(design: Design, problem: Problem, plan: Plan, history: DescentHis
     # No row's own loss rises under a step of up to twice this size.
     safe = (problem.loss.softness or 1.0) / (max(design.reduce(_largest_norm)) + problem.l2)
     if plan.is_auto or not safe > 0:
-        return InputError("The data is so large that its squares overflow. Use larger units.")
+        return InputError(OVERFLOW)
     safe = float(f"{safe:.1g}")
     return DivergenceError(
         f"Gradient descent diverged in epoch {len(history.loss)}, at a step size of "

@@ -9,7 +9,7 @@ The sum of the iterates, for their average, is kept as `SCALE_TOTAL · SUM − D
 
 import numpy as np
 
-from marginfit.core.jit import jit, jit_fast
+from marginfit.core.jit import _compiler, jit
 from marginfit.core.losses import loss_and_slope
 from marginfit.core.simd import prefetch
 from marginfit.core.types import Array
@@ -25,6 +25,9 @@ RAMP = -1.0
 _ROWS_AHEAD = 6
 _LINES_AHEAD = 24
 _SMALLEST_SCALE = 1e-4
+
+# Counting references to the arrays would cost more than a step. Such code cannot allocate.
+_jit_bare = _compiler(fastmath={"reassoc", "contract", "nsz"}, _nrt=False, forceinline=True)
 
 
 @jit
@@ -47,7 +50,7 @@ def draw_order(seed: int, n_rows: int, passes: int, replace: bool) -> Array:
     return order
 
 
-@jit_fast
+@_jit_bare
 def take_steps(
     values: Array,
     indices: Array | None,
@@ -68,15 +71,17 @@ def take_steps(
     settings: tuple[float, ...],
     batch: Array,
     columns: Array | None,
+    lengths: Array,
+    slopes: Array,
 ) -> None:
     """Step each of `models` once for each `len(batch)` rows of `order`.
 
     The rows are dense (flat `values`) or CSR. If `scale` is not empty they are first centred and
     scaled; of sparse rows, only the columns `centred`, whose positions there are `slots`.
+    The last four arrays are scratch space, with one entry for each row of a batch.
     """
     l2, l1, weight_unit, intercept_gain, implicit, own_ridge, t, average_from = settings
     batch_size, n_columns = len(batch), vectors.shape[2]
-    lengths, slopes = np.empty(batch_size, np.int64), np.empty(batch_size)
     line = 64 // values.itemsize
     for number in range(len(steps)):
         first = number * batch_size
@@ -161,7 +166,7 @@ def take_steps(
             scalars[k, INTERCEPT_TOTAL] += mass * scalars[k, INTERCEPT]
 
 
-@jit_fast
+@_jit_bare
 def _load_dense(
     values: Array, start: np.uint64, centre: Array, scale: Array, batch: Array, b: int
 ) -> None:
@@ -173,7 +178,7 @@ def _load_dense(
             batch[b, j] = values[start + np.uint64(j)]
 
 
-@jit_fast
+@_jit_bare
 def _load_sparse(
     values: Array,
     indices: Array,
@@ -204,13 +209,13 @@ def _load_sparse(
     return length
 
 
-@jit_fast
+@_jit_bare
 def _shrunk(value: float, limit: float) -> float:
     held = value if value < limit else limit
     return value - (held if held > -limit else -limit)
 
 
-@jit_fast
+@_jit_bare
 def _score(batch: Array, columns: Array | None, b: int, n: int, vectors: Array, k: int) -> float:
     score = 0.0
     for i in range(n):
@@ -218,7 +223,7 @@ def _score(batch: Array, columns: Array | None, b: int, n: int, vectors: Array, 
     return score
 
 
-@jit_fast
+@_jit_bare
 def _score_and_norm(
     batch: Array, columns: Array | None, b: int, n: int, vectors: Array, k: int, shrink: float
 ) -> tuple[float, float]:
@@ -233,7 +238,7 @@ def _score_and_norm(
     return score, norm
 
 
-@jit_fast
+@_jit_bare
 def _move(
     batch: Array, columns: Array | None, b: int, n: int, vectors: Array, k: int, move: float
 ) -> None:
@@ -241,7 +246,7 @@ def _move(
         vectors[k, SUM, i if columns is None else columns[b, i]] += move * batch[b, i]
 
 
-@jit_fast
+@_jit_bare
 def _move_and_keep(
     batch: Array,
     columns: Array | None,

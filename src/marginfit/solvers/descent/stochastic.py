@@ -1,11 +1,12 @@
 """Epochs of stochastic or mini-batch steps.
 
 The automatic schedule takes implicit steps in a preconditioned basis, which no outlier can throw
-off. An epoch's result is the average of its iterates. The step halves after each epoch whose
-result has not improved on the best by `tol`, and doubles while noise is small beside progress.
+off, and an epoch's result is the average of its iterates. The step grows while noise is small
+beside progress. From the first epoch without progress on, it shrinks after each such epoch.
 """
 
 from collections.abc import Iterator
+from itertools import count
 
 import numpy as np
 
@@ -17,70 +18,95 @@ from marginfit.solvers.descent.monitor import Monitor
 from marginfit.solvers.descent.rows import weighty_batches
 from marginfit.solvers.descent.walk import Walk
 
-T = dict(g=1.0, grow=0.0, t0=1e4, down=0.5, cut=0, up=2.0, mem=2.0, fewest=512)
-_FEWEST_STEPS = 512
-_MOST_REPEATED_ROWS = 2**16
+_BOLDNESS = 40.0
+_GROW, _SHRINK = 3.0, 0.4
+_NOISE_PER_PROGRESS = 10.0
+# An epoch this much worse than the start is taken again, from the best model so far.
+_LOST = 10.0
+_FEWEST_STEPS = 1024
+_MOST_REPEATED_VALUES = 2**21
+_EPOCHS_PER_DOUBLING = 6
 _MEMORY_EPOCHS = 2.0
 
 
-def passes_per_epoch(n_rows: int, batch_size: int) -> int:
-    """The automatic schedule repeats small data, so that an epoch is long enough to judge."""
-    return max(1, min(-(-T["fewest"] * batch_size // n_rows), _MOST_REPEATED_ROWS // n_rows))
+def passes_per_epoch(basis: Basis, n_rows: int, batch_size: int, epoch: int = 0) -> int:
+    """The automatic schedule repeats small data, so that an epoch is long enough to judge.
+
+    A fit that takes many epochs is a hard one, and its epochs grow longer.
+    """
+    passes = -(-_FEWEST_STEPS * batch_size // n_rows) << epoch // _EPOCHS_PER_DOUBLING
+    values = n_rows * (32 + int(basis.presence.sum()))  # A row has a fixed cost too.
+    return max(1, min(passes, _MOST_REPEATED_VALUES // values))
 
 
-def natural_step(basis: Basis, largest: float, batch_size: int) -> float:
-    """The reciprocal of a batch's curvature: the trace for one row, `largest` for all."""
-    return 1 / (largest + (basis.trace - largest) / batch_size)
+def natural_step(basis: Basis, largest: float, batch_size: int, n_rows: float) -> float:
+    """The step that balances noise against progress, when `n_rows` are to be met.
+
+    Implicit steps keep one row from overshooting, but not the rows of a batch together: those
+    are held back by `largest`, the Hessian's largest eigenvalue.
+    """
+    noise = np.sqrt(n_rows * basis.trace / _BOLDNESS) / batch_size
+    return float(1 / (largest * (1 - 1 / batch_size) + noise))
 
 
-def stochastic_epochs(
-    walk: Walk, monitor: Monitor, n_rows: int, weight: float, seed: int, largest: float
-) -> Iterator[None]:
-    """Take one epoch for each item drawn."""
-    problem, plan, design = monitor.problem, monitor.plan, monitor.design
-    size = plan.batch_size or n_rows
-    passes = passes_per_epoch(n_rows, size) if plan.is_auto and plan.tol is not None else 1
-    outer, inner = (1, passes) if isinstance(design, ArrayDesign) else (passes, 1)
-    epoch_steps = passes * n_rows / size
-    factors = np.ones(problem.n_models)
-    if walk.basis is not None:
-        factors *= (
-            T["g"] * natural_step(walk.basis, largest, size) / np.sqrt(1 + epoch_steps / T["t0"])
-        )
-    record = (lambda: monitor.record(*walk.models(averaged=False))) if plan.record_path else None
-    previous = monitor.reference
-    may_grow = np.ones(problem.n_models, bool)
+class Epochs:
+    """Passes over the training rows, of which `n_rows` have a positive weight, `weight` in all."""
 
-    while True:
-        if plan.is_auto:
-            walk.set_steps(factors, problem, size, T["mem"] * epoch_steps)
-        walk.scalars[:, steps.STEP], walk.scalars[:, steps.LOSS] = factors, 0.0
+    def __init__(self, walk: Walk, monitor: Monitor, n_rows: int, weight: float, seed: int) -> None:
+        self.walk, self.monitor, self.seed = walk, monitor, seed
+        self.n_rows, self.weight_unit = n_rows, n_rows / weight
+
+    def _take(self, passes: int) -> tuple[Array, float]:
+        """One epoch. Returns the mean loss of the rows as they were met, and the last step size."""
+        walk, monitor = self.walk, self.monitor
+        problem, plan, design = monitor.problem, monitor.plan, monitor.design
         models = np.flatnonzero(monitor.active)
+        outer, inner = (1, passes) if isinstance(design, ArrayDesign) else (passes, 1)
+        record = (lambda: monitor.record(*walk.models(False))) if plan.record_path else None
+        walk.scalars[:, steps.LOSS] = 0.0
         for _ in range(outer):
             for batch in weighty_batches(design):
                 last = walk.sweep(
-                    batch, problem, plan, models, n_rows / weight, seed, inner, record
+                    batch, problem, plan, models, self.weight_unit, self.seed, inner, record
                 )
-        coef, intercept = walk.models()
-        running = walk.scalars[:, steps.LOSS] / (passes * n_rows)
-        if plan.is_auto:
+        return walk.scalars[:, steps.LOSS] / (passes * self.n_rows), last
+
+    def plain(self) -> Iterator[None]:
+        """Follow a named schedule, one epoch for each item drawn."""
+        walk, monitor = self.walk, self.monitor
+        factors = walk.scalars[:, steps.STEP]
+        while True:
+            running, last = self._take(1)
+            objective = running + monitor.problem.penalty(walk.models(averaged=False)[0])
+            monitor.end_epoch(*walk.models(), objective, last * factors)
+            factors *= monitor.stop_stalled(last * factors)
+            yield
+
+    def automatic(self, basis: Basis, largest: float) -> Iterator[None]:
+        """Follow the automatic schedule, one epoch for each item drawn."""
+        walk, monitor, n_rows = self.walk, self.monitor, self.n_rows
+        problem, size = monitor.problem, monitor.plan.batch_size or n_rows
+        previous, may_grow = monitor.reference, monitor.active.copy()
+        for epoch in count():
+            passes = 1 if monitor.plan.tol is None else passes_per_epoch(basis, n_rows, size, epoch)
+            if epoch == 0:
+                sizes = np.full(len(previous), natural_step(basis, largest, size, passes * n_rows))
+            walk.set_steps(sizes, problem, size, _MEMORY_EPOCHS * passes * n_rows / size)
+            running, _ = self._take(passes)
+            walk.average_from = 0.0  # Only the first epoch has a start to forget.
+            coef, intercept = walk.models()
             objective = monitor.objectives(coef, intercept)
-            walk.average_from = 0.0
-        else:
-            objective = running + problem.penalty(walk.models(averaged=False)[0])
-        stalled = monitor.end_epoch(coef, intercept, objective, last * factors)
-        factors *= monitor.stop_stalled(last * factors)
-        if plan.is_auto:
+            stalled = monitor.end_epoch(coef, intercept, objective, sizes)
+            if (is_lost := ~(objective <= _LOST * monitor.reference) & monitor.active).any():
+                walk.restart(is_lost, monitor.coef, monitor.intercept)
+                monitor.judge.stale[is_lost] = 0
+            monitor.stop_stalled(sizes)
+
             noise = running + problem.penalty(coef) - objective
             may_grow &= ~stalled
-            factors *= np.where(
-                stalled,
-                T["down"],
-                np.where(
-                    may_grow & (noise < T["grow"] * (previous - objective)) & (T["grow"] > 0),
-                    T["up"],
-                    1.0,
-                ),
-            )
+            grows = may_grow & (noise < _NOISE_PER_PROGRESS * (previous - objective)) & (epoch > 0)
+            sizes = sizes * np.where(stalled, _SHRINK, np.where(grows, _GROW, 1.0))
+            if size > 1:
+                sizes = np.minimum(sizes, 1 / (largest * (1 - 1 / size)))
             previous = objective
-        yield
+            yield

@@ -96,6 +96,11 @@ class Walk:
         )
         self.basis = basis
 
+    def restart(self, chosen: Array, coef: Array, intercept: Array) -> None:
+        """Put the chosen models back, whatever has become of them."""
+        fresh = Walk.start(coef[chosen], intercept[chosen], self.basis, self.average_from)
+        self.vectors[chosen], self.scalars[chosen] = fresh.vectors, fresh.scalars
+
     def resume_average(self, coef: Array, intercept: Array, mass: float) -> None:
         """After `set_steps`, let the average so far be the given models, with weight `mass`."""
         assert self.basis is not None
@@ -214,6 +219,8 @@ class Walk:
                 (*settings, float(self.steps_taken), self.average_from),
                 np.empty((size, width)),
                 None if stored[1] is None else np.empty((size, width), np.uint32),
+                np.empty(size, np.int64),
+                np.empty(size),
             )
 
         return call
