@@ -128,6 +128,6 @@ CASES = {
     "one row, usps": predict(partial(real, "usps"), SCIKIT_LEARN, 1, C=10),
     "one row, sms_spam": predict(partial(load_classes, "sms_spam", False), SCIKIT_LEARN, 1),
     "search 1,000 × 20": search(partial(curved, 1000), BOTH),
-    "search 4,000 × 20": search(partial(curved, 4000), INTELEX),
-    "search SVR 1,000 × 20": search(partial(regression, 1000), BOTH),
+    "search 3,000 × 20": search(partial(curved, 3000), INTELEX),
+    "search SVR 1,000 × 20": search(partial(regression, 1000), INTELEX),
 }

@@ -84,7 +84,9 @@ def test_every_container_gives_the_same_model(convert):
     X.flags.writeable = False
     expected = SVC(tol=1e-9).fit(X, y).decision_function(X)
     model = SVC(tol=1e-9).fit(convert(X), y)
-    np.testing.assert_allclose(model.decision_function(convert(X)), expected, atol=1e-6)
+    for rows in (slice(None), slice(7, 8)):
+        scores = model.decision_function(convert(X[rows]))
+        np.testing.assert_allclose(scores, expected[rows], atol=1e-6)
 
 
 @pytest.mark.parametrize("model", [SVR(tol=1e-9), SVC(tol=1e-9, class_weight="balanced")], ids=repr)
@@ -198,7 +200,7 @@ def test_bad_settings_are_named(chosen, message):
 
 
 def test_too_many_classes_are_refused_at_once():
-    with pytest.raises(InputError, match="1,000,000 classes needs .* use SVR"):
+    with pytest.raises(InputError, match=r"1,000,000 classes needs .* use SVR"):
         SVC().fit(np.zeros((10**6, 1)), np.arange(10**6))
 
 

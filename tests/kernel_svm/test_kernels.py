@@ -15,6 +15,8 @@ def rows_of(layout, n_rows, seed):
         return rng.standard_normal((n_rows, 3 if layout == "narrow" else 90))
     if layout == "fortran32":
         return np.asfortranarray(rng.standard_normal((n_rows, 40)), np.float32)
+    if layout == "long csr":
+        return sparse.random_array((n_rows, 400), density=0.2, format="csr", rng=seed)
     X = rng.standard_normal((n_rows, 70)) * (rng.random((n_rows, 70)) < 0.1)
     X[:, 5] = rng.standard_normal(n_rows)
     if layout == "csr":
@@ -22,7 +24,7 @@ def rows_of(layout, n_rows, seed):
     return X + np.linspace(0, 0.5, 70) if layout == "mostly constant" else X
 
 
-LAYOUTS = ["narrow", "wide", "fortran32", "mostly zero", "mostly constant", "csr"]
+LAYOUTS = ["narrow", "wide", "fortran32", "mostly zero", "mostly constant", "csr", "long csr"]
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

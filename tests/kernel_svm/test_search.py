@@ -51,7 +51,7 @@ def test_default_grids_follow_the_units_of_the_data():
     X, y = curved(200, n_classes=None)
     plain, scaled = SVRCV().fit(X, y), SVRCV(epsilon=100.0).fit(X / 50, 1000 * y)
     assert plain.best_score_ > 0.8 and len(plain.cv_results_["params"]) == 25
-    assert scaled.C_ == pytest.approx(1000 * plain.C_)
+    assert pytest.approx(1000 * plain.C_) == scaled.C_
     assert scaled.gamma_ == pytest.approx(2500 * plain.gamma_)
     assert_certified(plain, X, y)
 

@@ -181,13 +181,20 @@ class _ComputedBasis(Basis):
         self.columns = np.arange(self.size)
 
     def _gram(self, A: Matrix) -> Gram:
-        return ComputedGram(self.layout, self.layout.embed(A))
+        return ComputedGram(self.layout, (self.layout.embed(A), self.layout.points))
+
+    def _is_few(self, A: Matrix) -> bool:
+        """Whether transposing the long rows of B would cost more than the products with A."""
+        return A.shape[0] <= 8 and self.layout.cost > 80
 
     def tile(self, A: Matrix) -> Array:
+        if self._is_few(A):
+            turned = ComputedGram(self.layout, (self.layout.points, self.layout.embed(A)))
+            return turned.tile(self.columns, np.arange(A.shape[0]))[:, : A.shape[0]].T
         return self._gram(A).tile(np.arange(A.shape[0]), self.columns)[:, : self.size]
 
     def product(self, A: Matrix, coef: Array) -> Array:
-        if coef.ndim > 1:
+        if coef.ndim > 1 or self._is_few(A):
             return super().product(A, coef)
         coef = np.array(coef)  # Read-only arrays would compile the loop anew.
 

@@ -76,25 +76,26 @@ class Gram(ABC):
 
 
 class ComputedGram(Gram):
-    """A built-in kernel between the points `left` and those of a layout, which by default agree."""
+    """A built-in kernel between two sets of points; by default, both are those of the layout."""
 
-    def __init__(self, layout: Layout, left: Points | None = None) -> None:
+    def __init__(self, layout: Layout, sides: tuple[Points, Points] | None = None) -> None:
         self.layout, self.cost, self.bounded = layout, layout.cost, layout.formula.by_distance
-        self.left = layout.points if left is None else left
+        self.sides = sides or (layout.points, layout.points)
 
     @cached_property
     def _single(self) -> Points | None:
         # High powers leave the range of float32.
-        return None if self.layout.recipe[2] > 5 else in_single_precision(self.layout.points)
+        left, right = self.sides
+        return in_single_precision(left) if left is right and self.layout.recipe[2] <= 5 else None
 
     @property
     def has_single(self) -> bool:
-        return self.left is self.layout.points and self._single is not None
+        return self._single is not None
 
     def _sweeper(self, dtype: Any) -> Callable[..., None]:
         """`sweep`, for the points of one precision and with defaults for what is not wanted."""
         single = self._single if dtype is np.float32 else None
-        left, right = single or self.left, single or self.layout.points
+        left, right = self.sides if single is None else (single, single)
 
         def run(
             rows: Array,

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from marginfit.core.kernel_sweep import (
     DISTANCES,
@@ -65,7 +66,7 @@ class Layout:
         self.dense_columns: Array | None = None
         # Set for a very wide X: the sparse part numbers only these columns, and one for the rest.
         self.used_columns: Array | None = None
-        self.sparse_width = 0
+        self.sparse_width, self._moves_sparse_part = 0, False
         self.pairing = DISTANCES if name == "laplacian" else SQUARES if name == "rbf" else PRODUCTS
         if isinstance(X, np.ndarray):
             self._split_dense(X)
@@ -91,6 +92,7 @@ class Layout:
             if self.centre is not None:
                 reach = np.maximum(X.max(axis=0) - self.centre, self.centre - X.min(axis=0))
                 dense |= self.scale * reach > math.sqrt(_LARGE_SQUARE)
+                self._moves_sparse_part = bool(self.centre[~dense].any())
             self.dense_columns, self.sparse_width = np.flatnonzero(dense), n_columns
 
     def _shift(self, row: Array) -> Array | None:
@@ -152,9 +154,8 @@ class Layout:
     def _separate(self, X: Matrix, dense_columns: Array) -> tuple[Array, Array, Array, Array]:
         """The centred dense part, and the value, column and row of each other non-zero."""
         centre = self.centre
-        if not isinstance(X, np.ndarray) and centre is not None:
-            if np.count_nonzero(centre) > np.count_nonzero(centre[dense_columns]):
-                X = X.toarray()
+        if sparse.issparse(X) and self._moves_sparse_part:
+            X = X.toarray()
         if isinstance(X, np.ndarray) and self.used_columns is None:
             origin = np.zeros(X.shape[1]) if centre is None else centre
             stored = np.not_equal(X, origin, order="C")

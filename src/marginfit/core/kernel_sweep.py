@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from marginfit.core.jit import jit
-from marginfit.core.simd import VECTOR_BYTES, keep_rolled, lanes, minimum, mul_add
+from marginfit.core.simd import VECTOR_BYTES, keep_rolled, minimum, mul_add
 from marginfit.core.simd_wide import (
     absolute,
     add_products,
@@ -67,7 +67,7 @@ def sweep(
     """
     pairing, activation, degree, sparse_width = recipe
     dense, terms, values, indices, pointers = left
-    n_rows, depth, pair = len(rows), dense.shape[1], 2 * lanes(dense)
+    n_rows, depth, pair = len(rows), dense.shape[1], 2 * VECTOR_BYTES // dense.itemsize
     half, width = 2 * pair, 4 * pair
     most_slots = 0
     for start in range(0, len(columns) if sparse_width else 0, width):
@@ -95,7 +95,7 @@ def sweep(
             put(space, line, zero)
             put(space, line + half, zero)
         n_slots = 0
-        for lane in range(0, width, 4):
+        for lane in range(0, -(-count // pair) * pair, 4):
             a, b = columns[start + min(lane, count - 1)], columns[start + min(lane + 1, count - 1)]
             c, d = (
                 columns[start + min(lane + 2, count - 1)],
@@ -130,19 +130,19 @@ def sweep(
             )
             for lane in range(0, width, pair):
                 v, first = load2(space, lane_terms + lane), panel + lane * depth
-                totals = (v, v, v, v, v, v)
+                totals, steps = (v, v, v, v, v, v), depth if lane < count else 0
                 if pairing == PRODUCTS:
-                    for k in range(depth):
+                    for k in range(steps):
                         keep_rolled()
                         v = load2(space, first + k * pair)
                         totals = add_products(dense, (six, k), v, totals)
                 elif pairing == SQUARES:
-                    for k in range(depth):
+                    for k in range(steps):
                         keep_rolled()
                         v = load2(space, first + k * pair)
                         totals = subtract_squares(dense, (six, k), v, totals)
                 else:
-                    for k in range(depth):
+                    for k in range(steps):
                         keep_rolled()
                         v = load2(space, first + k * pair)
                         totals = subtract_distances(dense, (six, k), v, totals)

@@ -1,7 +1,6 @@
 """The Nyström map: features whose inner products approximate a kernel, through m landmarks."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -66,7 +65,8 @@ def choose_landmarks(design: Design, count: int, seed: int) -> Landmarks:
     return design.reduce(_candidates, count, seed)
 
 
-class NystroemMap(NamedTuple):
+@dataclass(frozen=True)
+class NystroemMap:
     """x ↦ K(x, landmarks) @ projection, where the projection whitens K(landmarks, landmarks)."""
 
     kernel: Kernel

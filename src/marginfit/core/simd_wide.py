@@ -10,12 +10,14 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
 
 from marginfit.core.simd import Vector, call_llvm, element_pointer
 
+# Numba's own annotation counts the typing context as an argument.
+intrinsic: Any = extending.intrinsic
 _INT32 = ir.IntType(32)
 
 

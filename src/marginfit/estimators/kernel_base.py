@@ -180,7 +180,7 @@ class KernelMachine(CertifiedEstimator):
 
     def _fit(self, training: Training, C: float, gamma: Any) -> None:
         stopping = self._stopping()
-        vars(self).pop("certificate_", None)
+        self.__dict__.pop("certificate_", None)
         with use_threads(self.n_jobs), progress(self.verbose, type(self).__name__) as advance:
             kernel = self._kernel(self._resolve_gamma(gamma, training))
             machine = self._train(training, kernel, C, stopping._replace(advance=advance))
@@ -217,7 +217,7 @@ class KernelMachine(CertifiedEstimator):
             with serial_blas() if len(task.rows) > 400 else nullcontext():
                 machine = trainer.solve(task, C, stopping)
                 self._calibrate(trainer, task, machine, stopping)
-        vars(self).pop("coef_", None)
+        self.__dict__.pop("coef_", None)
         if features is None or landmarks is None:
             self._keep_support(training, task, machine)
             return machine

@@ -51,7 +51,7 @@ class KernelClassifier(MarginMixin, ClassifierMixin, KernelMachine):
             unbalanced = lazy_design(self, X, y, sample_weight, labels=True)
         elif self.class_weight is not None and isinstance(design, ArrayDesign):
             unbalanced = ArrayDesign(design.X, None, check_weights(sample_weight, design.n_rows))
-        vars(self).pop("temperature_", None)
+        self.__dict__.pop("temperature_", None)
         return self._training(X, design, unbalanced, len(self.classes_), None)
 
     def _holds_features(self, training: Training, features: NystroemMap) -> bool:

@@ -17,7 +17,6 @@ from marginfit.solvers.kernel.machine import Machine, Task, Trainer, pair_scores
 from marginfit.solvers.kernel.residuals import Start
 from marginfit.solvers.kernel.small import GAP, ITERATIONS, OBJECTIVE, solve_small_pairs
 
-
 # With more problems than this, their tiles would take too much memory to keep for the next C.
 _FEW_PROBLEMS = 6
 
@@ -100,7 +99,7 @@ class ExactTrainer(Trainer):
     def scores(self, machine: Machine, rows: Array) -> Array:
         task = machine.task
         assert task is not None
-        used = machine.coef.any(axis=0)
+        used = np.asarray(machine.coef.any(axis=0))
         support, coef = task.rows[used], np.ascontiguousarray(machine.coef[:, used])
         if len(coef) == 1:
             return self.gram.product(rows, support, coef[0])[:, None] + machine.intercepts

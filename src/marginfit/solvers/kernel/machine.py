@@ -72,7 +72,7 @@ class Task(NamedTuple):
         return Task(self.rows[kept], self.target[kept], self.weight[kept], starts, self.epsilon)
 
     def map_problems(self, solve: Callable[[int], Result], indices: Sequence[int]) -> list[Result]:
-        """Solve side by side, unless the problems are so few and large that each can use threads."""
+        """Solve side by side, unless the problems are few, and large enough for all threads."""
         few = len(indices) < 3 * thread_count()
         if few and 2 * len(self.rows) > _LARGE_PAIR * self.n_classes:
             return [solve(index) for index in indices]
@@ -129,9 +129,12 @@ class Trainer(ABC):
 def pair_scores(tile: Array, coef: Array, starts: Array) -> Array:
     """Each problem's Σ βK, from a tile whose columns are grouped by class as `coef`'s are."""
     n_classes = len(starts) - 1
-    parts = np.empty((n_classes, n_classes - 1, len(tile)))
     edges = starts.tolist()
-    for part, start, stop in zip(parts, edges, edges[1:], strict=False):
-        np.matmul(coef[:, start:stop], tile[:, start:stop].T, out=part)
+    if len(tile) == 1 and len(set(edges)) == len(edges):  # One call, if no class is empty.
+        parts = np.add.reduceat(coef * tile, edges[:-1], axis=1).T[:, :, None]
+    else:
+        parts = np.empty((n_classes, n_classes - 1, len(tile)))
+        for part, start, stop in zip(parts, edges, edges[1:], strict=False):
+            np.matmul(coef[:, start:stop], tile[:, start:stop].T, out=part)
     first, second = class_pairs(n_classes)
     return (parts[first, second - 1] + parts[second, first]).T

@@ -1,4 +1,4 @@
-"""Newton's method on the free rows, for where pair steps crawl: large C, or a kernel of low rank."""
+"""Newton's method on the free rows, for where pair steps crawl: large C, or a low rank."""
 
 import numpy as np
 from scipy.linalg import lapack

@@ -15,6 +15,8 @@ from marginfit.solvers.kernel.smo import Dual, assess, optimise_tile
 
 _SMALL_CLASS = 192
 _GROUP_ROWS = 512
+# Beside large classes, so few small ones are not worth compiling for.
+_FEW_CLASSES = 5
 # The columns of `outcomes`. A problem with no iterations has not been solved.
 INTERCEPT, SQUARED_NORM, OBJECTIVE, GAP, ITERATIONS = range(5)
 
@@ -29,7 +31,7 @@ def solve_small_pairs(
     assert task.starts is not None
     starts, bounds, sizes = task.starts, C * task.weight, np.diff(task.starts)
     small = sizes <= _SMALL_CLASS
-    if np.count_nonzero(small) < 2:
+    if not (small.all() or np.count_nonzero(small) > _FEW_CLASSES):
         return
     group = np.where(small, (np.cumsum(sizes * small) - 1) // _GROUP_ROWS, -1)
     positive, negative = class_pairs(task.n_classes)

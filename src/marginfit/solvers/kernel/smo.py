@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from marginfit.core.jit import jit
-from marginfit.core.simd import lanes, maximum, minimum, mul_add
+from marginfit.core.simd import VECTOR_BYTES, maximum, minimum, mul_add
 from marginfit.core.simd_wide import like, load2, peak, put, where_greater
 from marginfit.core.types import Array
 
@@ -85,7 +85,7 @@ def optimise_tile(
     A `stretch` from 1 to 2 over-relaxes, by dividing the tile by it. Returns the steps taken.
     """
     _, lower, upper, epsilon, coef, residual = dual
-    size, stride = len(rows), 2 * lanes(tile)
+    size, stride = len(rows), 2 * VECTOR_BYTES // tile.itemsize
     width = -(-size // stride) * stride
     space = np.empty(4 * width + stride, tile.dtype)
     rates = np.intp(-np.intp(space.ctypes.data) % 64) // space.itemsize

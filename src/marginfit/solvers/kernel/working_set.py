@@ -42,7 +42,7 @@ def choose_rows(
         rise, fall = rate_offsets(coef[row], lower[row], upper[row], epsilon)
         error = residual[row] - intercept
         gain, loss = error + rise, -error - fall
-        side, score = np.intp(gain < loss), maximum(gain, loss)
+        side, score = int(gain < loss), maximum(gain, loss)
         idle[place] = score < -clearance
         n_idle += score < -clearance
         if score <= maximum(scores[np.uintp(side), 0], -clearance) or kept[row]:
