@@ -80,10 +80,15 @@ def summarise(n_rows, n_columns, cov):
 
     X, y = data.regression(n_rows, n_columns)
     cov_type = cov.replace("classical", "nonrobust")
+
+    def by_statsmodels():
+        fitted = sm.OLS(y, sm.add_constant(X)).fit(cov_type=cov_type)
+        return fitted.bse, fitted.pvalues, fitted.conf_int(), fitted.f_pvalue, fitted.bic
+
     return Case(
-        lambda: mf.LinearRegression().fit(X, y).summary(X, y, cov=cov).stderr,
-        {"statsmodels": lambda: sm.OLS(y, sm.add_constant(X)).fit(cov_type=cov_type).bse},
-        np.sum,
+        lambda: [mf.LinearRegression().fit(X, y).summary(X, y, cov=cov).stderr],
+        {"statsmodels": by_statsmodels},
+        lambda results: results[0].sum(),
     )
 
 

@@ -51,7 +51,7 @@ def test_matches_the_svd(layout, shape, alpha, fit_intercept):
     weight[0] = 0
     model = mf.Ridge(alpha, fit_intercept=fit_intercept).fit(LAYOUTS[layout](X), y, weight)
     coef, intercept = by_svd(X, y, alpha, weight, fit_intercept)
-    assert_allclose(model.coef_, coef, atol=1e-6 if model.n_iter_ > 1 else 1e-10)
+    assert_allclose(model.coef_, coef, atol=1e-6 if model.n_iter_[0] > 1 else 1e-10)
     assert_allclose(model.predict(LAYOUTS[layout](X)), X @ coef + intercept, atol=1e-6)
     objective = weight @ (y - X @ coef - intercept) ** 2 + alpha * coef @ coef
     assert model.certificate_.objective == pytest.approx(objective, rel=1e-9, abs=1e-12)

@@ -137,6 +137,8 @@ class ArrayDesign(Design):
     `X` is dense, CSR or CSC as the user gave it; `by_rows` and `by_columns` convert once.
     """
 
+    block_values = BLOCK_VALUES
+
     def __init__(
         self,
         X: Matrix,
@@ -184,7 +186,7 @@ class ArrayDesign(Design):
         values = (4 * self.X.nnz if self.is_sparse else self.X.size) + self.n_rows
         if values <= _SERIAL_VALUES:
             return function(whole, *args)
-        block_rows = max(1, self.n_rows * BLOCK_VALUES // values)
+        block_rows = max(1, self.n_rows * self.block_values // values)
 
         def reduce_lane(rows: slice) -> Result:
             blocks = whole.slice(rows).pieces(block_rows)

@@ -13,6 +13,7 @@ from marginfit.core.moments import (
     Moments,
     Precision,
     block_moments,
+    in_long_blocks,
     moments_of,
     require_finite_moments,
     require_room_for_moments,
@@ -136,7 +137,7 @@ def split_moments(
     if type(splitter) is KFold and not splitter.shuffle:
         require_room_for_moments(design, 3 * splitter.n_splits)
         edges = _consecutive_edges(design.n_rows, splitter.n_splits)
-        by_fold = design.reduce(_by_range, edges, precision)
+        by_fold = in_long_blocks(design).reduce(_by_range, edges, precision)
     elif isinstance(splitter, InterleavedFolds):
         require_room_for_moments(design, 3 * splitter.n_splits)
         by_fold = design.reduce(_by_turn, splitter.n_splits, precision) or {}

@@ -72,6 +72,8 @@ def _pack(X: Array, y: Array, root: Array, origin: Array, top: int, rows: int, t
 def _multiply(tile: Array, rows: int, column: int, panel: int, count: int, sums: Array) -> None:
     """Add the products of four columns with `count` (up to three) panels to the high sums."""
     home, lane = column // LANES, column % LANES
+    for k in range(12):  # With many columns, the sums lie beyond the cache.
+        prefetch(sums, (0, column + k % 4, (panel + k // 4) * LANES))
     a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = c0 = c1 = c2 = c3 = splat(0.0)
     if count == 3:
         for row in range(rows):

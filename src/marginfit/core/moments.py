@@ -1,5 +1,6 @@
 """A mergeable summary of [X y]: all that least squares, tall lasso and correlation need."""
 
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -215,6 +216,14 @@ def require_finite_moments(moments: Moments, design: Design) -> Moments:
     return moments
 
 
+def in_long_blocks(design: Design) -> Design:
+    """The design with blocks so long that merging their moments costs little beside making them."""
+    if isinstance(design, ArrayDesign) and 64 * design.n_columns**2 > design.block_values:
+        design = copy(design)
+        design.block_values = 64 * design.n_columns**2
+    return design
+
+
 def first_precision(design: Design) -> Precision:
     """The precision to try first: the cheapest if a second pass is cheap, else one that serves."""
     return "working" if isinstance(source_of(design), ArrayDesign) else "adaptive"
@@ -223,7 +232,7 @@ def first_precision(design: Design) -> Precision:
 def moments_of(design: Design, precision: Precision = "working") -> Moments:
     """The moments of a design, in one pass."""
     require_room_for_moments(design)
-    moments = design.reduce(block_moments, precision)
+    moments = in_long_blocks(design).reduce(block_moments, precision)
     if moments is None:
         raise InputError("There are no rows.")
     return require_finite_moments(moments, design)

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from marginfit.core.design import Design
 from marginfit.core.errors import InputError
 from marginfit.core.moments import Moments
@@ -42,7 +44,7 @@ class Ridge(IncrementalSquaresModel):
     certificate_ : Certificate
     rank_, condition_
         Those of the penalised problem.
-    n_iter_ : int
+    n_iter_ : array of shape (n_targets,)
     solver_ : str
         As in the certificate.
     """
@@ -98,8 +100,8 @@ class Ridge(IncrementalSquaresModel):
             return solve_squares(rows, problem, advance)
 
     @property
-    def n_iter_(self) -> int:
-        return self.certificate_.iterations
+    def n_iter_(self) -> Array:
+        return np.full(len(np.atleast_2d(self.coef_)), self.certificate_.iterations)
 
     @property
     def solver_(self) -> str:

@@ -58,6 +58,8 @@ def _dependence(
     columns: Columns, names: Sequence[str], column: int, slopes: Array, r2: float, exact: bool
 ) -> Dependence:
     on = np.flatnonzero(slopes)
+    if not exact:  # The terms that matter most come first.
+        on = on[np.argsort(-(slopes[on] ** 2) * columns.gram[0, on, on])]
     parts = np.append(columns.mean[column], -slopes[on] * columns.mean[on])
     spread = np.sqrt(abs(columns.gram[0, column, column]) / columns.moments.weight)
     noise = max(1e-12, 4 * columns.moments.rounding) * np.abs(parts).sum() + 1e-9 * spread

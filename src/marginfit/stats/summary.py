@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -157,7 +158,7 @@ def _blind_spots(
     is_undefined = cov in ("HC2", "HC3")
     return rests & is_undefined, [
         f"{len(blind):,} row(s) are fitted exactly (leverage 1), as the only row of a level is. "
-        f"So the {cov} errors of {name_list([names[i] for i in np.flatnonzero(rests).tolist()])} are "
+        f"So the {cov} errors of {name_list(list(compress(names, rests)))} are "
         f"{'undefined (NaN)' if is_undefined else 'too small'}: pool or drop those rows."
     ]
 
