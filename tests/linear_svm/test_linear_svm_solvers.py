@@ -13,7 +13,7 @@ from marginfit import LinearSVC, LinearSVR, NotSeparableError
 from marginfit.core.design import ArrayDesign, Design
 from marginfit.solvers import linear_svm
 from marginfit.solvers.linear_svm import wide
-from marginfit.solvers.margin_problem import MarginProblem
+from marginfit.solvers.margin_problem import ROUNDING_FLOOR, MarginProblem
 
 L2_MODELS = [
     LinearSVC(),
@@ -91,7 +91,7 @@ class Remote(Design):
 
 @each_model
 def test_no_rows_leave_a_design(model):
-    X, y, _ = sample(model, 20_000, 3)
+    X, y, _ = sample(model, 30_000, 3)
     design = Remote(ArrayDesign(X, y * 1.0))
     objective = clone(model).fit(design).certificate_.objective
     assert objective == pytest.approx(clone(model).fit(X, y).certificate_.objective, rel=1e-6)
@@ -139,6 +139,13 @@ def test_raw_columns(model, scale, offset, true_gap):
         np.testing.assert_allclose(moved.coef_, centred.coef_, rtol=1e-3)
 
 
+def test_a_tube_that_holds_every_row(true_gap):
+    X, y, _ = sample(LinearSVR(), 10, 40)
+    model = LinearSVR(C=1000.0, epsilon=0.3).fit(100 * X, y)
+    assert model.slack(100 * X, y).max() == 0
+    assert true_gap(model, 100 * X, y) <= 1e-6
+
+
 def test_years():
     X, y = np.r_[2000:2010, 2012:2022][:, None], np.repeat([0, 1], 10)
     model = LinearSVC(loss="hinge").fit(X, y)
@@ -181,7 +188,7 @@ def test_an_unreachable_tolerance_ends_quietly(model):
     X, y, _ = sample(model, 100, 5)
     certificate = clone(model).set_params(tol=0.0).fit(X, y).certificate_
     assert certificate.converged
-    assert certificate.gap < 1e-11
+    assert certificate.gap < ROUNDING_FLOOR
 
 
 @pytest.mark.parametrize("name", ["svmguide1", "svmguide3", "sms_spam"])

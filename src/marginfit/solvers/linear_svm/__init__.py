@@ -18,6 +18,7 @@ from marginfit.solvers.margin_problem import MarginProblem, MarginSolution
 # Costs are counted in passes over X. Descent is tried first where Newton's factorisations
 # would cost more than it usually needs, and may spend a share of that on halving its gap.
 _USUAL_DESCENT, _PATIENCE_SHARE, _MOST_PATIENCE = 300.0, 0.05, 300.0
+_SERIAL_VALUES = 2**15
 
 
 def _standard_form(design: ArrayDesign) -> ArrayDesign:
@@ -111,7 +112,7 @@ def solve_linear_svms(
         return solution
 
     # A stream is read by one problem at a time, so that only one batch is held.
-    if isinstance(design, ArrayDesign):
+    if isinstance(design, ArrayDesign) and design.X.size * len(problems) > _SERIAL_VALUES:
         return map_tasks(finish, range(len(problems)))
     return [finish(index) for index in range(len(problems))]
 

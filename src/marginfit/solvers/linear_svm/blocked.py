@@ -6,10 +6,11 @@ are `padded` with zeros, and only their upper triangles mean anything.
 
 import numpy as np
 
-from marginfit.core.jit import jit
+from marginfit.core.jit import jit, jit_fast
 from marginfit.core.simd import LANES, load, mul_add, splat, store
 from marginfit.core.threads import checkpoint
 from marginfit.core.types import Array
+from marginfit.solvers.linear_svm.inner import inner
 
 _SPAN = 2 * LANES
 PANEL_ROWS = 64
@@ -22,7 +23,7 @@ def padded(size: int) -> int:
     return -(-size // _SPAN) * _SPAN
 
 
-@jit
+@inner
 def add_products(panel: Array, first: int, last: int, sign: float, out: Array) -> None:
     """out[first:last] += sign * (panel.T @ panel)[first:last], four rows at a time."""
     factor = splat(sign)
@@ -46,7 +47,7 @@ def add_products(panel: Array, first: int, last: int, sign: float, out: Array) -
                 store(out, place, mul_add(factor, results[k], load(out, place)))
 
 
-@jit
+@inner
 def _combine(matrix: Array, row: int, kept: float, other: int, factor: float) -> None:
     """matrix[row] = kept * matrix[row] + factor * matrix[other], from the diagonal onward."""
     for j in range(row // LANES * LANES, matrix.shape[1], LANES):
@@ -84,7 +85,7 @@ def load_system(gram: Array, scale: float, ridge: Array, matrix: Array, floors: 
         floors[row] = max(ridge[row], _SMALLEST_PIVOT * matrix[row, row])
 
 
-@jit
+@jit_fast
 def substitute(factor: Array, x: Array) -> None:
     """Overwrite x with the solution of RᵀR z = x."""
     size = np.uint64(len(x))

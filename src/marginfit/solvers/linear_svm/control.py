@@ -12,6 +12,7 @@ import numpy as np
 from marginfit.core.jit import jit
 from marginfit.core.separation import SMALLEST_MARGIN
 from marginfit.core.types import Array
+from marginfit.solvers.linear_svm.inner import inner
 from marginfit.solvers.linear_svm.passes import (
     BIN_ENDS,
     CAPPED,
@@ -34,13 +35,13 @@ MODEL, DIRECTION, DESCENT, BEST = range(4)
 
 _NUMBERS = (
     # The problem. `cap` bounds a dual variable, and the loss is exact at `top_stiffness`.
-    "C epsilon cap top_stiffness tol radius row_weight smallest_objective "
+    "C epsilon inset cap top_stiffness tol radius row_weight smallest_objective "
     # The smoothing, and the stiffness to fall back on if a resumed one does not certify.
     "stiffness band growth fallback "
     # The line: the furthest step looked at, the step taken, and the slope at its start.
-    "reach step slope "
-    # The certificate: the factor on the model, and those that balance the dual's two sides.
-    "objective gap rescale positive_share negative_share dual_sum dual_norm "
+    "reach closer_reach step slope "
+    # The certificate: the factor on the model, and Σ|β| and ‖Xᵀβ‖².
+    "objective gap rescale dual_sum dual_norm "
     # Progress.
     "in_band fullest drift lowest_smooth lowest_gap best_gap best_stiffness"
 )
@@ -48,6 +49,7 @@ _COUNTS = "positive iterations max_iter idle failed_stages status"
 _FLAGS = "squared fit_intercept searching fresh retreated"
 STATE = np.dtype(
     [(name, "f8") for name in _NUMBERS.split()]
+    + [("shares", "f8", IDLE)]
     + [(name, "i8") for name in _COUNTS.split()]
     + [(name, "?") for name in _FLAGS.split()],
     align=True,
@@ -59,6 +61,7 @@ _NEAR_REACH, _FAR_REACH = 2.0, 2.0**16
 _STAGE_ACCURACY = 0.1
 _PATIENCE = 6
 _EPSILON = 2.0**-52
+_WHOLE = (1.0, 1.0, 1.0, 1.0)
 
 
 @jit
@@ -70,55 +73,71 @@ def set_stiffness(state: Any, stiffness: float) -> None:
     state.lowest_smooth = state.lowest_gap = math.inf
 
 
-@jit
-def _pull(state: Any, vectors: Array, j: int, positive: float, negative: float) -> float:
-    """Entry j of Σβx, with a factor on each side."""
-    inside = positive * vectors[0, j] + negative * vectors[1, j]
-    beyond = positive * vectors[CAPPED, j] + negative * vectors[CAPPED + 1, j]
+@inner
+def _pull(state: Any, vectors: Array, j: int, shares: Any) -> float:
+    """Entry j of Σβx, with a factor on each slot."""
+    inside = shares[0] * vectors[0, j] + shares[1] * vectors[1, j]
+    beyond = shares[2] * vectors[2, j] + shares[3] * vectors[3, j]
     return state.stiffness * inside + (state.cap * beyond if beyond else 0.0)
 
 
-@jit
-def balance(state: Any, vectors: Array) -> tuple[float, float]:
-    """Shrink the heavier side of the dual point until Σβ = 0; return each side's factor."""
+@inner
+def _balance(state: Any, vectors: Array) -> tuple[float, float, float, float]:
+    """The factors on the slots that shrink the heavier side of the dual point until Σβ = 0.
+
+    Rows in the band give way first, since their loss is small and so is the cost to the dual.
+    """
     ones = vectors.shape[1] - 1
-    up, down = _pull(state, vectors, ones, 1.0, 0.0), -_pull(state, vectors, ones, 0.0, 1.0)
-    state.positive_share = max(down, 0.0) / up if state.fit_intercept and up > down else 1.0
-    state.negative_share = max(up, 0.0) / down if state.fit_intercept and down > up else 1.0
-    state.dual_sum = state.positive_share * up + state.negative_share * down
-    return state.positive_share, state.negative_share
+    excess = _pull(state, vectors, ones, _WHOLE) * state.fit_intercept
+    side = int(excess < 0)
+    inside = state.stiffness * abs(vectors[side, ones])
+    inner_share = outer_share = 1.0
+    if 0 < abs(excess) <= inside:
+        inner_share = 1 - abs(excess) / inside
+    elif excess:
+        inner_share, beyond = 0.0, abs(vectors[CAPPED + side, ones])
+        outer_share = max(0.0, 1 - (abs(excess) - inside) / (state.cap * beyond)) if beyond else 1.0
+    shares = (1.0, inner_share, 1.0, outer_share) if side else (inner_share, 1.0, outer_share, 1.0)
+    for slot in range(IDLE):
+        state.shares[slot] = shares[slot]
+    state.dual_sum = _pull(state, vectors, ones, (shares[0], -shares[1], shares[2], -shares[3]))
+    return shares
 
 
-@jit
-def _dual_loss(state: Any, tally: Array, side: int, share: float) -> float:
-    """One side's Σ|β|u, less the conjugate of a squared loss."""
-    inside = share * state.stiffness * tally[SQUARES + side]
-    beyond = tally[LOSS + CAPPED + side]
-    inside *= 1 - 0.5 * share * state.stiffness / state.top_stiffness
-    return inside + (share * state.cap * beyond if beyond else 0.0)
+@inner
+def _dual_loss(state: Any, tally: Array, shares: Any) -> float:
+    """Σ|β|u, less the conjugate of a squared loss."""
+    total = 0.0
+    for side in range(2):
+        slope = shares[side] * state.stiffness
+        total += slope * tally[SQUARES + side] * (1 - 0.5 * slope / state.top_stiffness)
+        if tally[LOSS + CAPPED + side]:
+            total += shares[CAPPED + side] * state.cap * tally[LOSS + CAPPED + side]
+    return total
 
 
-@jit
+@inner
 def _certify(
     state: Any, model: Array, shift: Array, vectors: Array, tally: Array, worst: float
 ) -> tuple[float, float]:
     """Record the true gap; return the smoothed objective and the gap due to smoothing alone."""
-    up, down = balance(state, vectors)
+    shares = _balance(state, vectors)
     penalty = overlap = norm = 0.0
     magnitude = 1.0
     for j in range(len(model) - 1):
-        pull = _pull(state, vectors, j, up, down)
+        pull = _pull(state, vectors, j, shares)
         penalty += 0.5 * model[j] ** 2
         overlap += model[j] * pull
         norm += pull**2
         magnitude += abs(model[j] * shift[j])
-    dual = (
-        overlap - 0.5 * norm + _dual_loss(state, tally, 0, up) + _dual_loss(state, tally, 1, down)
-    )
+    dual = overlap - 0.5 * norm + _dual_loss(state, tally, shares)
 
     squares = tally[SQUARES] + tally[SQUARES + 1]
     beyond = tally[LOSS + CAPPED] + tally[LOSS + CAPPED + 1]
     loss = squares if state.squared else tally[LOSS] + tally[LOSS + 1] + beyond
+    # The solver's tube is narrower than the user's by the inset, which may hold every row.
+    dual -= state.inset * state.dual_sum
+    loss = 0.0 if beyond == 0 and worst < 0.5 * state.inset else loss
     state.objective, state.rescale = penalty + (state.C * loss if loss else 0.0), 1.0
     # If every row is on its right side, a slightly larger model has no loss at all. The
     # allowance keeps it so when the user's arithmetic rounds differently.
@@ -137,7 +156,7 @@ def _certify(
     if beyond:
         ones = len(model) - 1
         smooth += state.cap * (beyond - 0.5 * state.band * (vectors[2, ones] - vectors[3, ones]))
-    solved_dual = penalty + _dual_loss(state, tally, 0, 1.0) + _dual_loss(state, tally, 1, 1.0)
+    solved_dual = penalty + _dual_loss(state, tally, _WHOLE)
     return smooth, state.objective - solved_dual
 
 
@@ -198,9 +217,10 @@ def review(
         set_stiffness(state, state.stiffness + added)
     else:
         lost = state.in_band == 0 or (state.searching and state.step == state.reach)
-        state.searching, state.reach = True, _FAR_REACH if lost else _NEAR_REACH
+        closer = state.closer_reach if state.searching else 0.0
+        state.searching, state.reach = True, closer or (_FAR_REACH if lost else _NEAR_REACH)
     for j in range(len(model)):
-        pull = _pull(state, vectors, j, 1.0, 1.0)
+        pull = _pull(state, vectors, j, _WHOLE)
         value = pull - model[j] if j < len(shift) else pull
         # A whole step answers only the added stiffness. What is left of the old gradient may
         # point where no row in the band resists, and would carry the step far away.
@@ -211,7 +231,7 @@ def review(
     return True
 
 
-@jit
+@inner
 def _go_back(state: Any, model: Array, best: Array, step: Array) -> bool:
     """Soften a resumed stiffness, or return once to the best point that rounding allowed."""
     if state.fallback:
@@ -227,14 +247,14 @@ def _go_back(state: Any, model: Array, best: Array, step: Array) -> bool:
     return False
 
 
-@jit
-def search_line(state: Any, slope: float, penalty_curvature: float, bins: Array) -> None:
+@inner
+def _search_line(state: Any, slope: float, penalty_curvature: float, bins: Array) -> None:
     """Choose the step at which the objective's slope, which is piecewise linear, reaches zero.
 
     The bins give that slope exactly at their ends; inside one, its kinks are taken as one.
     """
     stiffness, reach = state.stiffness, state.reach
-    state.slope = slope
+    state.slope, state.closer_reach = slope, 0.0
     # In shares t of the reach, the slope is offset + rate * t.
     offset, rate = slope, reach * (penalty_curvature + stiffness * bins[0, CURVATURE])
     share, crossed, in_band = -1.0, 0.0, state.in_band
@@ -251,6 +271,9 @@ def search_line(state: Any, slope: float, penalty_curvature: float, bins: Array)
         )
         crossed, in_band = crossed + bins[place, CROSSED], in_band + bins[place, ENTERED]
         after = offset - moment + (rate + bend) * end
+        if after >= 0 and place == 1:  # Too near to tell: stay, and look closer next time.
+            share, state.closer_reach = 0.0, reach * end
+            break
         if after >= 0:
             share = start + (end - start) * before / (before - after)
             kink = moment / bend
@@ -275,23 +298,23 @@ def take_step(state: Any, points: Array, bins: Array) -> None:
         for j in range(len(model)):
             slope -= descent[j] * direction[j]
             curvature += direction[j] ** 2 * (j < len(model) - 1)
-        search_line(state, slope, curvature, bins)
-        clear(bins.reshape(-1))
+        _search_line(state, slope, curvature, bins)
+        _clear(bins, len(bins))
     for j in range(len(model)):
         model[j] += state.step * direction[j]
 
 
-@jit
-def clear(values: Array) -> None:
-    """Fill a vector with zeros."""
-    for k in range(len(values)):
-        values[k] = 0.0
+@inner
+def _clear(table: Array, n_rows: int) -> None:
+    for row in range(n_rows):
+        for column in range(table.shape[1]):
+            table[row, column] = 0.0
 
 
 @jit
 def reset_sums(state: Any, sums: Sums) -> None:
     """Empty the sums that the next `measure` makes afresh."""
-    clear(sums.tally)
-    clear(sums.vectors[: IDLE if state.fresh else CAPPED].reshape(-1))
-    if state.fresh:
-        clear(sums.gram.reshape(-1))
+    for k in range(len(sums.tally)):
+        sums.tally[k] = 0.0
+    _clear(sums.vectors, IDLE if state.fresh else CAPPED)
+    _clear(sums.gram, len(sums.gram) if state.fresh else 0)

@@ -12,6 +12,7 @@ from marginfit.core.jit import jit
 from marginfit.core.simd import LANES, load, load64, mul_add, prefetch, splat, store, total
 from marginfit.core.types import Array, Matrix
 from marginfit.solvers.linear_svm.blocked import PANEL_ROWS, add_products
+from marginfit.solvers.linear_svm.inner import inner
 
 # The rows ahead of the current one that a gather starts to load.
 _LOOKAHEAD = 6
@@ -25,7 +26,7 @@ def operands(X: Matrix) -> tuple[Any, Any]:
     return None, (X.data, indices, pointers)
 
 
-@jit
+@inner
 def _vector_columns(dense: Array) -> int:
     return dense.shape[1] // LANES * LANES if dense.strides[1] == dense.itemsize else 0
 
@@ -53,10 +54,10 @@ def multiply(dense: Any, csr: Any, shift: Array, vector: Array, first: int, out:
         for j in range(n_columns):
             offset -= shift[j] * vector[j]
         for k in range(len(out)):
-            product = offset
+            even, odd = offset, 0.0  # Two sums hide the latency of one.
             for place in range(pointers[first + k], pointers[first + k + 1]):
-                product = mul_add(np.float64(values[place]), vector[columns[place]], product)
-            out[k] = product
+                even, odd = odd, mul_add(np.float64(values[place]), vector[columns[place]], even)
+            out[k] = even + odd
 
 
 @jit
@@ -83,7 +84,7 @@ def add_rows(
                 sums[slot, column] += factor * (values[place] - shift[column])
 
 
-@jit
+@inner
 def add_gram(
     dense: Any,
     csr: Any,
@@ -101,7 +102,7 @@ def add_gram(
             for k in range(count):
                 panel[k, len(shift)] = np.sqrt(weight[rows[top + k]])
             _fill_panel(dense, shift, rows[top : top + count], panel)
-            add_products(panel[:count], 0, len(shift) + 1, sign, gram)
+            add_products(panel[:count], np.intp(0), len(shift) + 1, sign, gram)
     if csr is not None:
         values, columns, pointers = csr
         centred, ones = panel[0], np.uint64(len(shift))
@@ -118,7 +119,7 @@ def add_gram(
             gram[ones, ones] += scale
 
 
-@jit
+@inner
 def _fill_panel(dense: Array, shift: Array, rows: Array, panel: Array) -> None:
     """Write shifted rows, each times the value that its place in the column of ones holds."""
     n_columns, whole = np.uint64(len(shift)), _vector_columns(dense)

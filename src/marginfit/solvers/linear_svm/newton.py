@@ -60,6 +60,7 @@ from marginfit.solvers.margin_problem import (
 
 _MOST_STEPS = 100_000
 _STEPS_PER_CALL = 50
+_INSET = 1e-4
 # Up to these sizes, Python's share of a step would exceed what threads save.
 _SMALL_COLUMNS, _SMALL_VALUES = PANEL_ROWS - 1, 2**19
 # The first stiffness, as a multiple of 1/radius², and the first band of a warm start.
@@ -92,9 +93,23 @@ def new_state(survey: Survey, problem: MarginProblem, tol: float, max_iter: int 
         _MOST_STEPS if max_iter is None else max_iter,
     )
     state["best_gap"], state["growth"] = math.inf, 1.0
+    if regression and not problem.squared:
+        # Rows on the tube's edge then end inside it, where rounding times C costs nothing.
+        state["inset"] = _INSET * min(tol, 1e-6) * problem.epsilon
+        state["epsilon"] -= state["inset"]
     if regression:
         state["smallest_objective"] = 1e-13 * C * survey.weight * unit ** (1 + problem.squared)
     return state
+
+
+def _gentle(stiffness: float, survey: Survey, row_weight: float) -> float:
+    """The first stiffness, lowered if that stage would be as hard as the hard margin itself."""
+    if not survey.radius or stiffness * row_weight * survey.radius**2 <= _FIRST_STIFFNESS:
+        return stiffness if stiffness < math.inf else 1.0
+    # A few large columns make the radius large, but not the problem hard.
+    variances = np.sort(survey.variance[survey.variance > 0])
+    usual = np.minimum(variances, variances[3 * (len(variances) - 1) // 4]).sum()
+    return min(stiffness, _FIRST_STIFFNESS / (usual * row_weight))
 
 
 def _begin(
@@ -108,10 +123,7 @@ def _begin(
     if start is not None and not problem.squared:
         stiffness = problem.C / (_WARM_BAND * unit)
     if not regression and not (start is not None and problem.squared):
-        # Beyond this the first stage would be as hard as the hard margin itself.
-        stiffness = min(
-            stiffness, _FIRST_STIFFNESS / ((survey.radius**2 or 1.0) * state["row_weight"])
-        )
+        stiffness = _gentle(stiffness, survey, state["row_weight"])
     if start is None:
         points[DIRECTION, -1] = survey.target_mean if regression else 0.0
     else:
@@ -208,7 +220,9 @@ def solve_newton(
     if state["status"] == control.NOT_SEPARABLE:
         require_separable(state["dual_sum"], state["dual_norm"], survey.radius)
     gap = float(state["gap"])
-    floor = ROUNDING_FLOOR if state["status"] == control.STALLED else SMALLEST_TOL
+    floor = (
+        ROUNDING_FLOOR if state["status"] == control.STALLED or state["retreated"] else SMALLEST_TOL
+    )
     objective, steps = float(state["objective"]), int(state["iterations"])
     certificate = Certificate(objective, gap, gap <= max(tol, floor), steps, "primal Newton")
     model = points[MODEL] * state["rescale"]

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from marginfit.core.jit import jit, jit_fast
+from marginfit.core.jit import jit
 from marginfit.core.types import Array
 from marginfit.solvers.linear_svm.blocked import PANEL_ROWS
+from marginfit.solvers.linear_svm.inner import inner, inner_fast
 from marginfit.solvers.linear_svm.matrix import add_gram, add_rows, multiply
 
 # Each row adds to one of four slots, or to none. An odd slot is on the negative side.
@@ -21,7 +22,7 @@ BAND, CAPPED, IDLE = 0, 2, 4
 LOSS, SQUARES, IN_BAND, CHANGED, TALLY_SIZE = 0, 4, 6, 7, 8
 
 # Kinks along a line are binned by the leading bits of their step, as a share of the reach.
-_OCTAVE_BITS, _OCTAVES = 4, 32
+_OCTAVE_BITS, _OCTAVES = 4, 48
 N_BINS = _OCTAVES << _OCTAVE_BITS
 _FIRST_BIN = (1023 - _OCTAVES) << _OCTAVE_BITS
 # Row 0 of the bins is for the start of the line, and row k for the kinks up to BIN_ENDS[k].
@@ -49,7 +50,7 @@ class Sums(NamedTuple):
     tally: Array
 
 
-@jit
+@inner
 def _add_kinks(rows: Rows, first: int, last: int, side: float, state: Any, bins: Array) -> None:
     """Bin the steps at which rows enter or leave the band; `side` is 0 to follow the class."""
     y, weight, residual, motion, _ = rows
@@ -97,7 +98,7 @@ def probe(
                 _add_kinks(rows, top, bottom, float(side), state, bins)
 
 
-@jit_fast
+@inner_fast
 def _move(rows: Rows, first: int, state: Any, slots: Array, tally: Array) -> None:
     """Take the step for `len(slots)` rows, write their new slots, and tally their losses."""
     y, weight, residual, motion, _ = rows
@@ -184,14 +185,13 @@ def _write_duals(rows: Rows, state: Any, support: Array, duals: Array) -> int:
         slot = rows.slot[row]
         sign = 1.0 - 2 * (slot & 1)
         slope = min(state.stiffness * (sign * rows.residual[row] - state.epsilon), state.cap)
-        value = (
-            rows.weight[row] * slope * (state.negative_share if slot & 1 else state.positive_share)
-        )
+        value = rows.weight[row] * slope * state.shares[slot & 3]
         support[count], duals[count] = row, sign * value
         count += np.uint64((slot != IDLE) & (value > 0))
     return int(count)
 
 
+@jit
 def classify(rows: Rows, state: Any) -> None:
     """Take the step and write the rows' slots, without summing anything."""
     _move(rows, 0, state, rows.slot, np.zeros(TALLY_SIZE))

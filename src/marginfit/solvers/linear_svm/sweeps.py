@@ -8,6 +8,7 @@ from numba import uint64
 from marginfit.core.jit import jit, jit_fast
 from marginfit.core.simd import maximum, minimum, prefetch
 from marginfit.core.types import Array
+from marginfit.solvers.linear_svm.inner import inner, inner_fast
 
 # The entries of a working row's record.
 TARGET, BETA, LOWER, UPPER, SOFTNESS, RATE, COST, GAIN, RECORD_SIZE = range(9)
@@ -137,7 +138,7 @@ def pack(
         records[k, RATE] = _OVERRELAXATION / max(norm + loss.softness / weight, 1e-100)
 
 
-@jit
+@inner
 def _shuffle(order: Array, seed: Array) -> None:
     random, half = seed[0], uint64(32)
     for k in range(uint64(len(order))):
@@ -147,7 +148,7 @@ def _shuffle(order: Array, seed: Array) -> None:
     seed[0] = random
 
 
-@jit_fast
+@inner_fast
 def _sweep(
     dense: Any, packed: Any, shift: Array, rows: Array, scale: Array, records: Array, loss: Loss,
     w: Array, order: Array, distance: float,

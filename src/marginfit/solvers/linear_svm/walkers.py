@@ -187,7 +187,6 @@ class StreamWalker:
     def duals(self) -> tuple[Array, Array]:
         """The support and its dual variables, at the last point measured."""
         *arguments, states = self.last
-        for share in ("positive_share", "negative_share"):
-            states[share] = self.state[share]
+        states["shares"] = self.state["shares"]
         supports, duals = zip(*self.design.reduce(_block_duals, *arguments, states), strict=True)
         return np.concatenate(supports), np.concatenate(duals)
