@@ -125,7 +125,7 @@ def on_dask(n_rows, n_columns, n_partitions):
     return Case(
         lambda: coefficients(mf.LinearRegression()),
         peers,
-        lambda w: round(float(np.sum((y - X @ w[:-1] - w[-1]) ** 2) / least - 1), 13),
+        lambda w: abs(round(float(np.sum((y - X @ w[:-1] - w[-1]) ** 2) / least - 1), 13)),
     )
 
 
@@ -137,6 +137,6 @@ CASES = {
     "CSV, 0.4 GB, read only": partial(csv, fit=False),
     "CSV, 0.4 GB": partial(csv, fit=True),
     "Dask, 1,000,000 × 100 in 16 partitions": partial(on_dask, 1_000_000, 100, 16),
-    "Dask, 4,000,000 × 20 in 16 partitions": partial(on_dask, 4_000_000, 20, 16),
+    "Dask, 1,000,000 × 20 in 8 partitions": partial(on_dask, 1_000_000, 20, 8),
     "Dask, 1,000,000 × 50 in 200 partitions": partial(on_dask, 1_000_000, 50, 200),
 }

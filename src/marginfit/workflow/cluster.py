@@ -1,6 +1,7 @@
 """Passes over files on a Dask cluster, whose workers read the files themselves."""
 
 import logging
+import socket
 import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -26,6 +27,7 @@ def connect(scheduler: str, cleanup: ExitStack) -> Any:
     """A client of the scheduler at this address, or of a new cluster on loopback if "local"."""
     try:
         from distributed import Client, LocalCluster
+        from distributed.comm import get_address_host_port
     except ImportError:
         raise InputError("--scheduler needs Dask: pip install 'marginfit[dask]'.") from None
     address: Any = scheduler
@@ -40,11 +42,13 @@ def connect(scheduler: str, cleanup: ExitStack) -> Any:
         )
         address = cleanup.enter_context(cluster)
     try:
+        if scheduler != "local":  # A client that fails to connect is slow and noisy to close.
+            socket.create_connection(get_address_host_port(scheduler), _CONNECT_SECONDS).close()
         client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(
-            f"No Dask scheduler answers at {scheduler}. Start one with `dask scheduler`, "
-            "or pass --scheduler local."
+            f"No Dask scheduler answers at {scheduler}. Give its address as tcp://HOST:PORT, "
+            "start one with `dask scheduler`, or pass --scheduler local."
         ) from error
     cleanup.callback(client.close)
     try:
