@@ -20,6 +20,7 @@ from marginfit.workflow.encoding import Encoding
 from marginfit.workflow.features import NumberFeature
 from marginfit.workflow.learning import Style, learn_category
 from marginfit.workflow.options import TableOptions, choose, make_options
+from marginfit.workflow.plain_numbers import plain_matrix
 from marginfit.workflow.profile import Profile, require_references
 from marginfit.workflow.rows import Rows, narrow_slices
 from marginfit.workflow.sources import new_rows, training_rows
@@ -51,7 +52,7 @@ class Scan(BatchDesign):
         self.rows, self.encoding, self._complete = rows, encoding, complete
         self.column_names = encoding.names
         self.n_columns, self.n_targets = len(self.column_names), int(has_target)
-        self._reader = _BlockReader(encoding, rows.schema, has_target, complete)
+        self._reader = _BlockReader(encoding, has_target, complete)
         self.batches = partial(_in_order, rows, self._reader)
         if has_target and isinstance(target := encoding.target, ClassTarget):
             totals = dict(enumerate(map(float, target.counts)))
@@ -88,17 +89,10 @@ class _Complete(NamedTuple):
 class _BlockReader:
     """Calls a function on the blocks of X, y and weights that a batch makes."""
 
-    def __init__(
-        self, encoding: Encoding, schema: pa.Schema, has_target: bool, complete: _Complete | None
-    ) -> None:
+    def __init__(self, encoding: Encoding, has_target: bool, complete: _Complete | None) -> None:
         self.encoding, self.has_target, self.complete = encoding, has_target, complete
         self.width = encoding.dense_width
-        self.positions = [schema.get_field_index(name) for name in encoding.columns]
-        plain_types = (pa.float64(), pa.float32(), pa.int64())
-        self.is_plain = all(
-            isinstance(feature, NumberFeature) and schema.field(position).type in plain_types
-            for feature, position in zip(encoding.features, self.positions, strict=True)
-        )
+        self.all_numbers = all(isinstance(each, NumberFeature) for each in encoding.features)
 
     def __call__(
         self, table: pa.Table, start: int, function: Callable[..., Result], args: tuple[Any, ...]
@@ -121,11 +115,8 @@ class _BlockReader:
         return Block(self._matrix(table), y, weight, start)
 
     def _matrix(self, table: pa.Table) -> Array:
-        if not self.is_plain:
-            return self.encoding.matrix(table)
-        # One call copies all the columns, without the interpreter's lock.
-        (batch,) = table.select(self.positions).combine_chunks().to_batches()
-        return batch.to_tensor(null_to_nan=True, row_major=False).to_numpy()
+        X = plain_matrix(table, self.encoding.columns) if self.all_numbers else None
+        return self.encoding.matrix(table) if X is None else X
 
 
 def _in_order(rows: Rows, reader: _BlockReader) -> Iterator[ArrayDesign]:
