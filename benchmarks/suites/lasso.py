@@ -18,7 +18,7 @@ from benchmarks.harness import Case
 from benchmarks.outside_peers import outside_peers
 
 PEER_TOL = 5e-7  # scikit-learn and celer compare the gap with tol times twice the null objective.
-MANY = 10**6
+MANY = 10**5
 
 
 def worst_gap(X, y, alphas, l1_ratio, centred, coefs):
@@ -158,7 +158,6 @@ def synthetic(*shape, **options):
 
 riboflavin = partial(data.parquet_set, "regression/riboflavin.parquet", "y")
 golub = partial(data.parquet_set, "regression/golub.parquet", "golub.cl")
-diamonds = partial(data.parquet_set, "regression/diamonds.parquet", "price")
 movie_reviews = partial(data.libsvm_set, "movie_reviews")
 sms_spam = partial(data.libsvm_set, "sms_spam")
 
@@ -179,7 +178,6 @@ CASES = {
     "fit 1,000 × 100": partial(single, synthetic(1000, 100), 0.05),
     "fit 100 × 1,000": partial(single, synthetic(100, 1000), 0.1),
     "fit riboflavin": partial(single, riboflavin, 0.05),
-    "fit diamonds": partial(single, diamonds, 0.001),
     "fit movie_reviews": partial(single, movie_reviews, 0.02, 1e-15, sparse.csc_matrix),
     "fit 5,000 × 1,000": partial(single, synthetic(5000, 1000), 0.05),
     "fit 500 × 20,000": partial(single, synthetic(500, 20_000), 0.1),

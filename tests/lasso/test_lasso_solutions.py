@@ -40,7 +40,8 @@ def options_for(name, n_columns):
 
 
 OPTIONS = [
-    "lasso", "elastic net", "ridge", "no intercept", "factors", "bounds", "standardised", "everything",
+    "lasso", "elastic net", "ridge", "no intercept", "factors", "bounds", "standardised",
+    "everything",
 ]  # fmt: skip
 
 

@@ -168,7 +168,7 @@ class Screening:
     def _renew(
         self, working: WorkingSet, pulls: Array, solved: Array, passed: int, goal: float, limit: int
     ) -> int:
-        """Admit up to `limit` columns that are likeliest to move by alpha = `goal`, and count them."""
+        """Admit up to `limit` columns, the likeliest to move by alpha = `goal`; count them."""
         scores = np.zeros(self._n_columns)
         span = solved[0] - solved[-1]
         ahead = min((solved[-1] - goal) / span, 2.0) if span > 0 else 0.0
