@@ -65,7 +65,9 @@ def test_a_shuffled_amount_gets_the_baseline(houses, metric):
     assert np.ptp(comparison.model.predict(houses)) == 0
 
 
-@pytest.mark.parametrize(("seed", "metric"), enumerate(["accuracy", "balanced_accuracy", "auc"]))
+@pytest.mark.parametrize(
+    ("seed", "metric"), [(0, "accuracy"), (1, "balanced_accuracy"), (2, "auc")]
+)
 def test_shuffled_classes_get_the_baseline(patients, seed, metric):
     shuffled = patients[:150].assign(cured=np.random.default_rng(seed).permutation(150) % 2)
     assert compare(shuffled, "cured", metric=metric).recommended == "baseline"

@@ -230,7 +230,7 @@ def test_a_leak_is_named(houses, patients):
 
 
 def test_a_stray_word_in_a_frame_makes_no_categories(houses):
-    houses["area"] = houses.area.astype(str)
+    houses["area"] = houses.area.astype(object)
     houses.loc[7, "area"] = "unknown"
     with pytest.raises(InputError, match=r"Row 8.*'area'.*'unknown'"):
         fit_table(houses, "price")

@@ -61,7 +61,9 @@ def test_probabilities_are_calibrated_and_agree_with_predictions(patients, name)
     model = fit_table(patients, "cured", name)
     shares = model.predict_proba(patients)
     truth = 1 / (1 + np.exp(-(patients.dose - 55) / 5 - (patients.ward == "west")))
-    assert np.abs(shares[:, 1] - truth).mean() < 0.06
+    # Calibrated: among the rows given about the same probability, that is the true one.
+    for rows in np.array_split(np.argsort(shares[:, 1]), 4):
+        assert shares[rows, 1].mean() == pytest.approx(truth[rows].mean(), abs=0.1)
     assert_array_equal(model.predict(patients), np.array(model.classes)[shares.argmax(axis=1)])
     table, _ = output(model, patients, proba=True, threshold=0.2)
     assert_array_equal(table.prediction == "yes", table.probability_yes >= 0.2)
@@ -98,6 +100,12 @@ def test_requests_that_do_not_suit_the_model(houses, patients):
     ]:
         with pytest.raises(InputError):
             model.predictions(frame, **request)
+
+
+def test_a_penalised_polynomial_has_no_intervals(houses):
+    model = fit_table(pd.concat([houses, houses]), "price", "ridge", degree=2)
+    with pytest.raises(InputError, match="need --model ols"):
+        model.predictions(houses, interval=0.9)
 
 
 def test_scores_equal_scikit_learns(houses, patients):

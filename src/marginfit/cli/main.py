@@ -8,6 +8,7 @@ import typer
 
 from marginfit import __version__
 from marginfit.cli.compare import compare
+from marginfit.cli.export import export
 from marginfit.cli.fit import fit
 from marginfit.cli.inspect import inspect
 from marginfit.cli.predict import predict
@@ -26,7 +27,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (fit, predict, score, compare, inspect):
+for command in (fit, predict, score, compare, inspect, export):
     app.command()(command)
 
 

@@ -30,6 +30,10 @@ Data = Annotated[
     ),
 ]
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL.mfit", help="A model saved by --out.")]
+Report = Annotated[
+    Path | None,
+    typer.Option("--report", metavar="F.html", help="Write a page with findings and plots."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 TARGET: Group = {

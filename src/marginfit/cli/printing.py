@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from marginfit.core.errors import InputError
+
 
 def tell(message: str) -> None:
     """One line on standard error, with nothing in it that a terminal would obey."""
@@ -33,7 +35,9 @@ def check_outputs(outputs: Sequence[Path | None], data: str, *others: Path) -> l
     # The shell may have opened a file as standard input.
     piped = "/dev/stdin" if data == "-" and Path("/dev/stdin").exists() else data
     inputs: list[str | Path] = [piped, *others]
-    for output in outputs:
-        if output is not None:
-            check_output(output, inputs)
+    named = [output for output in outputs if output is not None]
+    for output in named:
+        check_output(output, inputs)
+    if len({output.resolve() for output in named}) < len(named):
+        raise InputError(f"Two outputs would both be written to {named[-1]}. Name another file.")
     return inputs

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
+from itertools import compress
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,6 +16,7 @@ from marginfit.core.types import Array, Matrix
 Kind: TypeAlias = Literal["number", "date", "text", "sparse", "other"]
 
 MICROSECONDS_A_DAY = 86_400e6
+_FLOAT = pa.float64()
 _SPARSE_TYPE = pa.large_list(pa.struct([("column", pa.int64()), ("value", pa.float64())]))
 _NUMBER_TYPES = (
     pa.types.is_floating,
@@ -47,7 +49,7 @@ def kind_of(type_: pa.DataType) -> Kind:
 
 
 @cache
-def _numeric_marks(na: tuple[str, ...]) -> list[float]:
+def numeric_marks(na: tuple[str, ...]) -> list[float]:
     marks = []
     for mark in na:
         try:
@@ -73,9 +75,9 @@ def numbers(table: pa.Table, name: str, na: Sequence[str] = ()) -> Array:
     if kind_of(type_) == "text":
         codes, levels = labels(table, name, na)
         return np.array([*(_parse(level, name) for level in levels), np.nan])[codes]
-    values = column.cast(pa.float64(), safe=False).to_numpy()
-    if marks := _numeric_marks(tuple(na)):
-        stored = np.float32(marks) if type_ == pa.float32() else marks
+    values = (column if type_ == _FLOAT else column.cast(_FLOAT, safe=False)).to_numpy()
+    if marks := numeric_marks(tuple(na)):
+        stored = np.array(marks, np.float32 if type_ == pa.float32() else np.float64)
         return np.where(np.isin(values, stored), np.nan, values)
     return values
 
@@ -100,16 +102,16 @@ def labels(table: pa.Table, name: str, na: Sequence[str] = ()) -> Labels:
     if pa.types.is_null(column.type):
         return Labels(np.full(len(column), -1), [])
     encoded = pc.dictionary_encode(column).combine_chunks()
-    codes = encoded.indices.cast(pa.int32()).fill_null(-1).to_numpy()
-    text = pc.utf8_trim_whitespace(encoded.dictionary.cast(pa.large_string()))
-    absent = pc.is_in(text.fill_null(""), pa.array(["", *na], pa.large_string()))
-    absent = absent.to_numpy(zero_copy_only=False)
-    if kind_of(encoded.dictionary.type) == "number":
-        absent |= np.isnan(numbers(pa.table({name: encoded.dictionary}), name, na))
+    indices, cells = encoded.indices, encoded.dictionary
+    codes = (indices.cast(pa.int32()).fill_null(-1) if indices.null_count else indices).to_numpy()
+    levels = [(level or "").strip() for level in cells.cast(pa.large_string()).to_pylist()]
+    absent = np.array([not level or level in na for level in levels], dtype=bool)
+    if kind_of(cells.type) == "number":
+        absent |= np.isnan(numbers(pa.table({name: cells}), name, na))
     if absent.any():
         codes = np.append(np.where(absent, -1, np.cumsum(~absent) - 1), -1)[codes]
-        text = text.filter(~absent)
-    return Labels(codes, text.to_pylist())
+        levels = list(compress(levels, ~absent))
+    return Labels(codes.astype(np.intp), levels)
 
 
 def is_missing(table: pa.Table, name: str, na: Sequence[str] = ()) -> Array:

@@ -10,14 +10,15 @@ from marginfit.workflow.wording import quoted, series
 LEAK_SHARE = 0.8
 _MOST_BINS = 32
 _ROWS_IN_A_BIN = 10
+_LEAST_BINNED_ROWS = 100
 _LEAST_REPEATS = 3
 _LEAST_OTHER_VALUES = 10
 
 
 def _between_groups(groups: Array, y: Array, has_classes: bool) -> float:
     """The share of the target's variance (or impurity) that the groups explain, beyond chance."""
-    _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    n = len(y)
+    n, sizes = len(y), np.bincount(groups)
+    n_groups, sizes = np.count_nonzero(sizes), np.maximum(sizes, 1)
     if has_classes:
         n_classes = y.max() + 1
         cells, counts = np.unique(groups * n_classes + y, return_counts=True)
@@ -27,9 +28,9 @@ def _between_groups(groups: Array, y: Array, has_classes: bool) -> float:
         y = y - y.mean()
         total = y @ y
         within = total - (np.bincount(groups, y) ** 2 / sizes).sum()
-    if total <= 0 or len(sizes) >= n:
+    if total <= 0 or n_groups >= n:
         return 0.0
-    return max(0.0, float(1 - within / total * (n - 1) / (n - len(sizes))))
+    return max(0.0, float(1 - within / total * (n - 1) / (n - n_groups)))
 
 
 def explained_alone(cells: Array, y: Array, has_classes: bool) -> float:
@@ -38,21 +39,24 @@ def explained_alone(cells: Array, y: Array, has_classes: bool) -> float:
     Numbers count as a straight line or in bins of equal size, whichever explains more.
     """
     if cells.dtype.kind == "i":
-        return _between_groups(cells, y, has_classes) if len(y) else 0.0
+        return _between_groups(cells + 1, y, has_classes) if len(y) else 0.0
     known = np.isfinite(cells)
     x, y = cells[known], y[known]
     if len(x) < _ROWS_IN_A_BIN or x.min() == x.max() or y.min() == y.max():
         return 0.0
-    bins = min(_MOST_BINS, max(2, len(x) // _ROWS_IN_A_BIN))
-    edges = np.sort(x)[len(x) * np.arange(1, bins) // bins]
-    groups = np.searchsorted(edges, x) + np.searchsorted(edges, x, "right")
-    share = _between_groups(groups, y, has_classes)
-    if has_classes and y.max() > 1:
-        return share
-    x, y = x - x.mean(), y - y.mean()
-    x, y = x / np.abs(x).max(), y / np.abs(y).max()
-    unexplained = 1 - (x @ y) ** 2 / ((x @ x) * (y @ y))
-    return max(share, float(1 - unexplained * (len(x) - 1) / (len(x) - 2)))
+    share = 0.0
+    if not (has_classes and y.max() > 1):
+        a, b = x - x.mean(), y - y.mean()
+        a, b = a / np.abs(a).max(), b / np.abs(b).max()
+        share = 1 - (1 - (a @ b) ** 2 / ((a @ a) * (b @ b))) * (len(x) - 1) / (len(x) - 2)
+    if has_classes or len(x) >= _LEAST_BINNED_ROWS:
+        bins = min(_MOST_BINS, max(2, len(x) // _ROWS_IN_A_BIN))
+        edges = np.sort(x)[len(x) * np.arange(1, bins) // bins]
+        # A value that equals an edge gets a bin of its own, which suits counts and indicators.
+        groups = np.searchsorted(edges, x)
+        groups = 2 * groups + (np.append(edges, np.nan)[groups] == x)
+        share = max(share, _between_groups(groups, y, has_classes))
+    return max(0.0, float(share))
 
 
 def leak_findings(shares: Mapping[str, float], target: str) -> list[str]:

@@ -1,11 +1,10 @@
 """Which models suit a table, and which of them to recommend."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from marginfit.core.errors import InputError
 from marginfit.estimators.parameters import check_count
@@ -44,7 +43,6 @@ def compare(
     refit: bool = True,
     read: ReadOptions | None = None,
     verbose: bool = False,
-    on_sample: Callable[[pa.Table], None] | None = None,
     **options: Any,
 ) -> Comparison:
     """Score every suitable model on the same held-out folds, and recommend one.
@@ -53,7 +51,7 @@ def compare(
 
     Parameters
     ----------
-    data, target, read, verbose, on_sample, **options
+    data, target, read, verbose, **options
         As in `fit_table`, but all models impute by default, so that they meet the same rows.
     metric : str, optional
         What decides: "rmse" (the default), "mae" or "r2"; for classes, "accuracy" (the default
@@ -102,8 +100,6 @@ def compare(
     if refit:
         _, model, own = next(each for each in candidates if each.name == recommended)
         comparison.model = fit_profile(rows, profile._replace(options=own), model, verbose)
-    if on_sample is not None:
-        on_sample(whole.sample)
     return comparison
 
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from marginfit.core.errors import InputError
 from marginfit.core.types import Array
-from marginfit.workflow.cells import MICROSECONDS_A_DAY, kind_of, labels, numbers
+from marginfit.workflow.cells import MICROSECONDS_A_DAY, is_missing, kind_of, labels, numbers
 
 MISSING_LEVEL = "(missing)"
 POOLED_LEVEL = "(other)"
@@ -58,9 +58,8 @@ class NumberFeature:
     def read(self, table: pa.Table, na: Sequence[str]) -> Array:
         """The cells as numbers, with NaN where one is missing."""
         is_date = self.origin is not None
-        if (kind_of(table[self.name].type) == "date") != is_date and (
-            table[self.name].null_count < table.num_rows
-        ):
+        differs = (kind_of(table[self.name].type) == "date") != is_date
+        if differs and not is_missing(table, self.name, na).all():
             held = "dates" if is_date else "numbers"
             raise InputError(f"The column {self.name!r} must hold {held}, as it did in training.")
         return numbers(table, self.name, na)
@@ -81,13 +80,12 @@ class NumberFeature:
     def write(self, cells: Array, out: Array) -> None:
         column = out[:, 0]
         np.subtract(self.values(cells), self.centre, out=column)
-        missing = np.isnan(column)
-        if missing.any():
-            column[missing] = self.fill - self.centre
+        if self.flag_missing:
+            out[:, 1] = np.isnan(column)
+        if np.isnan(column.min(initial=0)):
+            column[np.isnan(column)] = self.fill - self.centre
         if self.scale != 1:
             column /= self.scale
-        if self.flag_missing:
-            out[:, 1] = missing
 
 
 @dataclass(frozen=True)
@@ -154,9 +152,11 @@ class CategoryFeature:
     def write(self, cells: Array, out: Array) -> None:
         table = self.indicators()
         # Setting one value in each row is faster than copying rows that are nearly all zero.
-        out[:] = 0
-        out[np.arange(len(cells)), table.argmax(axis=1)[cells]] = table.max(axis=1)[cells]
-        if (blended := np.count_nonzero(table, axis=1)[cells] > 1).any():
+        by_columns = out.T.reshape(-1)  # A view, as X is in Fortran order.
+        by_columns[:] = 0
+        places = (table.argmax(axis=1) * len(cells))[cells] + np.arange(len(cells))
+        by_columns[places] = table.max(axis=1)[cells]
+        if (blended := (np.count_nonzero(table, axis=1) > 1)[cells]).any():
             out[blended] = table[cells[blended]]
 
 

@@ -14,6 +14,7 @@ from marginfit.workflow.target import ClassTarget, NumberTarget
 _CHECKED_ROWS = 10_000
 # Coverage is judged among the largest tenth of the predictions, if there are enough of them.
 _LEAST_TOP_ROWS = 50
+_MOST_TOP_ROWS = 6000
 _POOR_COVERAGE = 0.85
 
 
@@ -40,36 +41,39 @@ def data_findings(encoding: Encoding, sample: pa.Table) -> list[str]:
     return [*sentinel_findings(plain), *leak_findings(shares, target.name)]
 
 
-def fit_findings(
-    predictor: Predictor, sample: pa.Table, predicted: Array, n_rows: int
-) -> list[str]:
-    """Predictions that the target cannot take, and intervals that do not hold."""
-    target = predictor.encoding.target
-    if not isinstance(target, NumberTarget):
+def _try_log(target: NumberTarget) -> str:
+    name = target.name if target.name.isidentifier() else repr(target.name)
+    return f" Try --log {name}." if target.low > 0 and not target.log else ""
+
+
+def sign_findings(target: NumberTarget, predicted: Array, n_rows: int) -> list[str]:
+    """Negative predictions of a target that never is."""
+    if target.low < 0 or not (negative := int((predicted < 0).sum())):
         return []
-    findings = []
-    can_log = target.low > 0 and not target.log
-    if target.low >= 0 and (negative := int((predicted < 0).sum())):
-        rows = "training rows" if len(predicted) == n_rows else "sampled rows"
-        findings.append(
-            f"The prediction is negative for {negative:,} of {len(predicted):,} {rows}, though "
-            f"{target.name!r} never is." + can_log * f" Try --log {_typed(target.name)}."
-        )
+    rows = "training rows" if len(predicted) == n_rows else "sampled rows"
+    return [
+        f"The prediction is negative for {negative:,} of {len(predicted):,} {rows}, though "
+        f"{target.name!r} never is.{_try_log(target)}"
+    ]
+
+
+def interval_findings(
+    target: NumberTarget, predictor: Predictor, sample: pa.Table, predicted: Array
+) -> list[str]:
+    """Prediction intervals of least squares that do not hold where predictions are large."""
     top = np.argsort(predicted)[len(predicted) - len(predicted) // 10 :]
-    if len(top) >= _LEAST_TOP_ROWS and hasattr(predictor.estimator, "predict_interval"):
-        table = sample.take(top)
-        bounds = pa.concat_tables(predictor.predict(table, 0, Request(interval=0.95))[0])
-        y = target.read(table, predictor.encoding.na)
-        missed = (y < bounds["lower"].to_numpy()) | (y > bounds["upper"].to_numpy())
-        if (covered := 1 - missed.mean()) < _POOR_COVERAGE:
-            findings.append(
-                f"Errors grow with the prediction: among the largest tenth, 95% prediction "
-                f"intervals cover only {covered:.0%} of the rows. "
-                + can_log * f"Try --log {_typed(target.name)}. "
-                + "--cov HC3 gives standard errors that allow for it."
-            )
-    return findings
-
-
-def _typed(name: str) -> str:
-    return name if name.isidentifier() else repr(name)
+    if len(top) < _LEAST_TOP_ROWS:
+        return []
+    table = sample.take(top[spread_rows(len(top), _MOST_TOP_ROWS)])
+    bounds = pa.concat_tables(predictor.predict(table, 0, Request(interval=0.95))[0])
+    y = target.read(table, predictor.encoding.na)
+    # An exact fit misses its empty intervals by rounding alone.
+    slack = 1e-9 * np.abs(y).max()
+    missed = (y < bounds["lower"].to_numpy() - slack) | (y > bounds["upper"].to_numpy() + slack)
+    if (covered := 1 - missed.mean()) >= _POOR_COVERAGE:
+        return []
+    return [
+        "Errors grow with the prediction: among the largest tenth, 95% prediction intervals cover "
+        f"only {covered:.0%} of the rows.{_try_log(target)} --cov HC3 gives standard errors that "
+        "allow for it."
+    ]

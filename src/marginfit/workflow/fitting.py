@@ -1,7 +1,6 @@
 """From a table to a fitted `TableModel`."""
 
 import warnings
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -34,7 +33,6 @@ def fit_table(
     *,
     read: ReadOptions | None = None,
     verbose: bool = False,
-    on_sample: Callable[[pa.Table], None] | None = None,
     **options: Any,
 ) -> TableModel:
     """Encode a table, and tune and fit a model of one of its columns.
@@ -51,8 +49,6 @@ def fit_table(
         How to read a file.
     verbose : bool
         Show the progress of long work.
-    on_sample : callable, optional
-        Receives the rows used, or a random sample of them if they are many, as an Arrow table.
     **options
         The fields of `TableOptions`, such as `drop`, `log`, `missing` and `weights`.
     """
@@ -74,7 +70,7 @@ def fit_table(
     profile = checked_profile(rows, settings, settings.missing or entry.missing, entry.tasks)
     if profile.task not in entry.tasks:
         raise InputError(f"--model {name} predicts amounts. For classes, choose svm or linear-svm.")
-    return fit_profile(rows, profile, name, verbose, on_sample)
+    return fit_profile(rows, profile, name, verbose)
 
 
 def checked_profile(
@@ -96,13 +92,7 @@ def checked_profile(
     return profile._replace(options=replace(options, task=profile.task, class_weight=weights))
 
 
-def fit_profile(
-    rows: Rows,
-    profile: Profile,
-    name: str,
-    verbose: bool,
-    on_sample: Callable[[pa.Table], None] | None = None,
-) -> TableModel:
+def fit_profile(rows: Rows, profile: Profile, name: str, verbose: bool) -> TableModel:
     """Fit a model on surveyed rows, with its summary, calibration and findings."""
     entry, options = MODELS[name], profile.options
     if name in FEATURELESS:
@@ -126,8 +116,6 @@ def fit_profile(
             model.notes.append("Classes were reweighted, and their probabilities are too.")
     model.findings = findings.data_findings(encoding, training.sample)
     _judge(model, training.sample)
-    if on_sample is not None:
-        on_sample(training.sample)
     return model
 
 
@@ -158,7 +146,9 @@ def _judge(model: TableModel, sample: pa.Table) -> None:
         predicted = np.concatenate([table["prediction"].to_numpy() for table in output])
         y = target.read(sample, encoding.na)
         tally = ErrorTally.of(y, predicted, encoding.weight(sample), target.low)
-        model.findings += findings.fit_findings(predictor, sample, predicted, model.n_rows)
+        model.findings += findings.sign_findings(target, predicted, model.n_rows)
+        if model.summary is not None and model.summary.df_residual > 0:
+            model.findings += findings.interval_findings(target, predictor, sample, predicted)
     else:
         tally, _ = Rows.of(sample).reduce(predictor.tally)
     model.training_scores = Scores.of(tally, encoding)

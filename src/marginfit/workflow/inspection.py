@@ -48,7 +48,8 @@ class _NumberDesign(Design):
         self._settings = names, marks, row_filter
 
     def reduce(self, function: Callable[..., Result], *args: Any) -> Result:
-        return self.rows.reduce(_call_on_numbers, *self._settings, function, args)
+        result: Any = self.rows.reduce(_call_on_numbers, *self._settings, function, args)
+        return result
 
 
 def _matrix(
@@ -84,18 +85,13 @@ def _call_on_numbers(
 
 
 def inspect_table(
-    data: Any,
-    target: str | None = None,
-    *,
-    read: ReadOptions | None = None,
-    on_sample: Callable[[pa.Table], None] | None = None,
-    **options: Any,
+    data: Any, target: str | None = None, *, read: ReadOptions | None = None, **options: Any
 ) -> Inspection:
     """Describe each column of a table, its correlations, and the groups that are collinear.
 
     Parameters
     ----------
-    data, read, on_sample
+    data, read
         As in `fit_table`.
     target : str, optional
         The column that the others are correlated with. Two classes count as 0 and 1.
@@ -136,8 +132,6 @@ def inspect_table(
     _find_collinear(result, rows, [name for name in varying if name != target], found, settings)
     if target is not None:
         _explain(result, few, target, settings)
-    if on_sample is not None:
-        on_sample(few)
     return result
 
 

@@ -99,7 +99,8 @@ class Predictor(NamedTuple):
 
     def _encode(self, table: pa.Table, first_row: int) -> tuple[Matrix, Array, Oddities]:
         """X for the rows that can have a prediction, which rows those are, and the oddities."""
-        encoding, oddities = self.encoding, {}
+        encoding = self.encoding
+        oddities: Oddities = {}
         cells, usable = encoding.read(table), np.ones(table.num_rows, dtype=bool)
         for feature, own in zip(encoding.features, cells, strict=True):
             missing = feature.is_missing(own)

@@ -13,8 +13,9 @@ from marginfit.core.types import Array
 
 Result = TypeVar("Result")
 
-_PIECE_CELLS = 2**21
-_PIECE_ROWS = (2**12, 2**16)
+_PIECE_CELLS = 2**22
+_PIECE_ROWS = (2**12, 2**17)
+_SLICE_VALUES = 2**21
 _LEAST_SLICE_ROWS = 2**10
 
 
@@ -88,7 +89,7 @@ def spread_rows(n_rows: int, size: int) -> Array:
 
 def narrow_slices(table: pa.Table, width: int) -> Iterator[tuple[int, pa.Table]]:
     """Slices, with their first rows, that stay small when encoded in `width` columns."""
-    parts = -(-table.num_rows // max(_LEAST_SLICE_ROWS, _PIECE_CELLS // max(1, width)))
+    parts = -(-table.num_rows // max(_LEAST_SLICE_ROWS, _SLICE_VALUES // max(1, width)))
     for rows in split_range(table.num_rows, parts):
         checkpoint()
         yield rows.start, table.slice(rows.start, rows.stop - rows.start)
@@ -99,6 +100,9 @@ def reduce_table(
 ) -> Result:
     """`Rows.reduce` for one batch, whose pieces are shared among the threads."""
     length = int(np.clip(_PIECE_CELLS // max(1, table.num_columns), *_PIECE_ROWS))
+    # Equal pieces, and an even number of them, share out well among threads.
+    n_pieces = 2 * -(-table.num_rows // (2 * length)) if table.num_rows > length // 4 else 1
+    length = max(1, -(-table.num_rows // n_pieces))
     starts = range(0, table.num_rows, length)
 
     def reduce_piece(start: int) -> Result:

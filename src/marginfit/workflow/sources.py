@@ -1,10 +1,12 @@
 """From what users pass, a frame or the name of a file, to rows."""
 
 import os
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from marginfit.core.errors import InputError
@@ -23,7 +25,7 @@ from marginfit.workflow.rows import Rows, spread_rows
 from marginfit.workflow.wording import quoted
 
 SPARSE_FEATURES = "features"
-_JUDGED_ROWS = 50_000
+_JUDGED_ROWS = 2000
 
 
 def as_rows(data: Any, read: ReadOptions) -> Rows:
@@ -32,7 +34,7 @@ def as_rows(data: Any, read: ReadOptions) -> Rows:
         return data
     paths = data if isinstance(data, list | tuple) else [data]
     if not all(isinstance(path, str | os.PathLike) for path in paths):
-        return _typed(_as_table(data), read)
+        return _typed(*_as_table(data, read), read)
     if isinstance(found := file_rows(data, read), Rows):
         return found
     table, names = found.table, found.names
@@ -48,19 +50,37 @@ def as_rows(data: Any, read: ReadOptions) -> Rows:
     )
 
 
-def _as_table(frame: Any) -> pa.Table:
+def _as_table(frame: Any, read: ReadOptions) -> tuple[pa.Table, list[str]]:
+    """The columns of a frame that are wanted, and the names of them all."""
+    is_pandas = hasattr(frame, "iloc") and hasattr(frame, "columns")
     try:
-        if hasattr(frame, "reset_index"):  # pandas would add its index as a column.
-            frame = frame.reset_index(drop=True).rename(columns=str)
-        table = pa.table(frame)
+        table = None if is_pandas else pa.table(frame)
     except (TypeError, ValueError, pa.ArrowException) as error:
         reason = "; ".join(map(str, error.args))
         raise InputError(f"The data must be a data frame or the name of a file: {reason}") from None
-    names = table.column_names
-    if len(set(names)) < len(names):
-        repeated = dict.fromkeys(name for name in names if names.count(name) > 1)
+    names = list(map(str, frame.columns)) if table is None else table.column_names
+    if repeated := [name for name, times in Counter(names).items() if times > 1]:
         raise InputError(f"Several columns are called {quoted(repeated)}. Rename them.")
-    return table.cast(pa.schema([(each.name, _plain(each.type)) for each in table.schema]))
+    # Rows can only be counted in a column.
+    wanted = set(select_columns(names, read) or names[:1])
+    if table is None:
+        columns = {str(n): _from_pandas(cells) for n, cells in frame.items() if str(n) in wanted}
+    else:
+        columns = {n: cells for n, cells in zip(names, table.columns, strict=True) if n in wanted}
+    for name, cells in columns.items():
+        if (type_ := _plain(cells.type)) != cells.type:
+            columns[name] = cells.cast(type_)
+    return pa.table(columns), names
+
+
+def _from_pandas(cells: Any) -> Any:
+    """A column, as Arrow holds it."""
+    if isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "fiu":
+        return pa.array(cells.to_numpy())
+    try:
+        return pa.array(cells, from_pandas=True)
+    except pa.ArrowException:  # Numbers mixed with words, which are judged as text.
+        return pa.array(cells.astype("string"))
 
 
 def _plain(type_: pa.DataType) -> pa.DataType:
@@ -70,26 +90,30 @@ def _plain(type_: pa.DataType) -> pa.DataType:
     return pa.large_string() if type_ == pa.string_view() else type_
 
 
-def _typed(table: pa.Table, read: ReadOptions) -> Rows:
+def _typed(table: pa.Table, names: list[str], read: ReadOptions) -> Rows:
     """A frame's text is judged as a file's is, so that it may hold dates or marked-up numbers."""
-    names = table.column_names
-    table = table.select(select_columns(names, read))
     forced = {have: read.types[want] for have, want in find_names(read.types, names).items()}
-    some = spread_rows(table.num_rows, _JUDGED_ROWS)
-    samples = {
-        each.name: table[each.name].take(some).combine_chunks().cast(pa.string())
+    # A categorical column has said what it is.
+    texts = [
+        each.name
         for each in table.schema
         if is_text(each.type)
         and forced.get(each.name, "text" if pa.types.is_dictionary(each.type) else None) != "text"
-    }
+    ]
+    some, judge = spread_rows(table.num_rows, _JUDGED_ROWS), Judge(read, None)
+    samples = {name: table[name].take(some).combine_chunks().cast(pa.string()) for name in texts}
+    verdicts = judge.judge(samples, forced, set())
+    undecided = {n: table[n].cast(pa.string()).unique() for n in texts if verdicts[n].open}
     notes = []
-    for name, verdict in Judge(read, None).judge(samples, forced, set()).items():
+    for name, verdict in (verdicts | judge.judge(undecided, forced, set())).items():
         if verdict.doubt:
             raise InputError(f"Column {name!r}: {verdict.doubt[1]}")
+        notes += [verdict.note] if verdict.note else []
+        if verdict.format.kind == "text":
+            continue
         plan = [(0, replace(verdict.format, plain=False))]
         typed = convert_columns([table[name]], plan, lambda row: f"Row {row + 1}")
         table = table.set_column(table.schema.get_field_index(name), name, typed[name])
-        notes += [verdict.note] if verdict.note else []
         if verdict.format.kind == "number" and name not in forced:
             notes.append(f"The text in {name!r} was read as numbers; --categorical keeps it text.")
     return Rows.of(table, names=names, notes=notes)

@@ -12,7 +12,7 @@ from marginfit.core.design import merge
 from marginfit.core.errors import InputError
 from marginfit.core.types import Array
 from marginfit.io.options import ColumnType, ReadOptions
-from marginfit.io.write import PathLike
+from marginfit.io.paths import PathLike
 from marginfit.stats.render import Heading, Part, Rendered, Table, number, plain
 from marginfit.workflow.coefficients import Coefficients, coefficients_of
 from marginfit.workflow.encoding import Encoding
@@ -194,7 +194,7 @@ class TableModel(Rendered):
 
     def _check(self, request: Request) -> None:
         if request.interval is not None:
-            if not hasattr(self.estimator, "predict_interval") or self.model != "ols":
+            if self.summary is None:
                 raise InputError(f"Intervals need --model ols, and this model is {self.model}.")
             if not 0 < request.interval < 1:
                 raise InputError(f"The level must lie between 0 and 1. Got {request.interval}.")

@@ -66,7 +66,8 @@ class EncodedDesign(BatchDesign):
                     yield encoder.arrays(part)
 
     def reduce(self, function: Callable[..., Result], *args: Any) -> Result:
-        return self.rows.reduce(_call_encoded, *self._settings, function, args)
+        result: Any = self.rows.reduce(_call_encoded, *self._settings, function, args)
+        return result
 
 
 def _call_encoded(
