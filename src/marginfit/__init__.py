@@ -24,6 +24,7 @@ _EXPORTS = {
     "estimators.svc": ["SVC"],
     "estimators.svr": ["SVR"],
     "io.options": ["ReadOptions"],
+    "report.page": ["write_report"],
     "solvers.descent.problem": ["DescentHistory", "DivergenceError"],
     "stats.collinearity": ["collinearity"],
     "stats.correlation": ["pearson", "spearman"],
