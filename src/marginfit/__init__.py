@@ -33,6 +33,7 @@ _EXPORTS = {
     "workflow.fitting": ["fit_table"],
     "workflow.inspection": ["inspect_table"],
     "workflow.model_file": ["load", "save"],
+    "workflow.onnx_export": ["export_onnx"],
     "workflow.options": ["TableOptions"],
     "workflow.scanning": ["Scan", "scan"],
     "workflow.table_model": ["TableModel"],
