@@ -41,7 +41,9 @@ def inert(text: str) -> str:
 
 
 def number(value: float, digits: int = 5) -> str:
-    """A number to so many significant digits."""
+    """A number to so many significant digits, and below a billion to all its whole ones."""
+    if 10**digits <= abs(value) + 0.5 < 1e9:
+        return f"{value:.0f}"
     return "NaN" if math.isnan(value) else f"{value + 0.0:.{digits}g}"
 
 
