@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 import marginfit as mf
 from marginfit.io.read import ReadOptions, open_table
 from marginfit.workflow.file_rows import parse_memory
+from marginfit.workflow.plain_numbers import describe_columns
 
 NUMBERS = ["a", "near", "time", "count"]
 ONE_PASS = {
@@ -208,3 +209,10 @@ def test_threads_share_the_reader_of_a_wide_file(tmp_path, monkeypatch):
     source = open_table(tmp_path / "t.parquet", batch_bytes=8000)
     assert source.reduce(first_cells, ()) == [(n, n, 1000) for n in range(0, 5000, 1000)]
     assert source.read() == pa.concat_tables(source.batches()) == table
+
+
+@pytest.mark.parametrize("n_rows", [1, 3, 8, 37])
+def test_columns_are_described_as_numpy_does(n_rows):
+    X = np.random.default_rng(n_rows).normal(1e6, size=(n_rows, 40))
+    expected = [X.min(0), X.max(0), X.mean(0), n_rows * X.var(0)]
+    assert_allclose(describe_columns(X).T, expected, rtol=1e-12)

@@ -10,6 +10,7 @@ from marginfit.core.types import Array, Matrix
 from marginfit.io.options import ColumnType
 from marginfit.workflow.cells import numbers, sparse_matrix
 from marginfit.workflow.features import CategoryFeature, Feature, NumberFeature, SparseFeatures
+from marginfit.workflow.plain_numbers import plain_matrix
 from marginfit.workflow.target import ClassTarget, NumberTarget
 
 
@@ -124,6 +125,8 @@ class Encoding:
         if self.sparse is not None:
             X = sparse_matrix(table, self.sparse.name, self.sparse.width)
             return X if X.shape[1] == self.sparse.width else X[:, : self.sparse.width]
+        if cells is None and (X := self._plain_matrix(table)) is not None:
+            return X
         spans, products = self.spans(), self.products()
         start = spans[-1].stop if spans else 0
         X = np.empty((table.num_rows, start + len(products)), order="F")
@@ -132,6 +135,24 @@ class Encoding:
             feature.write(own, X[:, span.start : span.stop])
         for column, (a, b) in enumerate(products, start):
             np.multiply(X[:, a], X[:, b], out=X[:, column])
+        return X
+
+    def _plain_matrix(self, table: pa.Table) -> Array | None:
+        """X in a few calls, if it is just complete columns of numbers, perhaps standardised."""
+        plain = [
+            each
+            for each in self.features
+            if isinstance(each, NumberFeature)
+            and not (each.log or each.flag_missing or each.origin is not None)
+        ]
+        if self.na or self.interactions or len(plain) < len(self.features):
+            return None
+        if (X := plain_matrix(table, self.columns)) is None or np.isnan(X.min()):
+            return None
+        X = X.astype(np.float64, copy=False)
+        if any(each.centre or each.scale != 1 for each in plain):
+            X -= [each.centre for each in plain]
+            X /= [each.scale for each in plain]
         return X
 
     def weight(self, table: pa.Table) -> Array | None:

@@ -1,17 +1,21 @@
 """Mergeable statistics of columns, from which an encoding is learned in one pass."""
 
+import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from marginfit.core.types import Array
 from marginfit.workflow.cells import is_missing, kind_of, labels, numbers, sparse_matrix
+from marginfit.workflow.plain_numbers import describe_columns, plain_matrix
 from marginfit.workflow.rows import Rows, spread_rows
+
+Result = TypeVar("Result")
 
 # Beyond this, a column's levels are no longer counted: they could fill the memory.
 MOST_LEVELS = 50_000
@@ -156,19 +160,68 @@ def _survey_piece(
         table.num_rows,
         left_out,
         [(first_row, table.num_rows)],
-        {n: NumberStats.of(numbers(table, n, na), log) for n, log in questions.numbers.items()},
+        _number_stats(table, questions.numbers, na),
         {name: count_levels(table, name, na, most) for name, most in questions.levels.items()},
         {name: [sparse_matrix(table, name).shape[1]] for name in questions.sparse},
     )
 
 
+def _number_stats(
+    table: pa.Table, logged: Mapping[str, bool], na: tuple[str, ...]
+) -> dict[str, NumberStats]:
+    """The plain, complete columns are done together, and the others one by one."""
+    stats = {}
+    names = [] if na else [name for name, log in logged.items() if not log]
+    if (X := plain_matrix(table, names)) is not None:
+        for name, values in zip(names, describe_columns(X).tolist(), strict=True):
+            if math.isfinite(values[2]):
+                stats[name] = NumberStats(len(X), *values)
+    return {
+        name: stats.get(name) or NumberStats.of(numbers(table, name, na), log)
+        for name, log in logged.items()
+    }
+
+
+class Sampler:
+    """The surveyed rows or, of a large table, a fixed random choice of them, in their order.
+
+    A stream gives them along with another pass, where there is one.
+    """
+
+    def __init__(self, rows: Rows, row_filter: RowFilter, found: Survey, least: int = 0) -> None:
+        size = max(least, int(np.clip(_SAMPLE_CELLS // len(rows.schema), *_SAMPLE_ROWS)))
+        self.rows = rows
+        self._pieces: list[pa.Table] | None = None
+        self._choice = row_filter, found.starts(), spread_rows(found.n_rows, size)
+        if rows.table is not None and found.n_rows <= size:
+            self._pieces = [row_filter.apply(rows.table)[0]]
+
+    def reduce(self, function: Callable[..., Result], *args: Any) -> Result:
+        """`Rows.reduce`."""
+        if self._pieces is not None or self.rows.table is not None:
+            return self.rows.reduce(function, *args)
+        result, self._pieces = self.rows.reduce(_call_and_take, self._choice, function, args)
+        return result
+
+    def sample(self) -> pa.Table:
+        pieces = self._pieces or self.rows.reduce(_take, *self._choice)
+        self._pieces = [pa.concat_tables(pieces).combine_chunks() if pieces[1:] else pieces[0]]
+        return self._pieces[0]
+
+
+def _call_and_take(
+    piece: pa.Table,
+    first_row: int,
+    choice: tuple[RowFilter, Mapping[int, int], Array],
+    function: Callable[..., Result],
+    args: tuple[Any, ...],
+) -> tuple[Result, list[pa.Table]]:
+    return function(piece, first_row, *args), _take(piece, first_row, *choice)
+
+
 def sample_rows(rows: Rows, row_filter: RowFilter, found: Survey, least: int = 0) -> pa.Table:
-    """The surveyed rows or, of a large table, a fixed random choice of them, in their order."""
-    size = max(least, int(np.clip(_SAMPLE_CELLS // len(rows.schema), *_SAMPLE_ROWS)))
-    if rows.table is not None and found.n_rows <= size:
-        return row_filter.apply(rows.table)[0]
-    pieces = rows.reduce(_take, row_filter, found.starts(), spread_rows(found.n_rows, size))
-    return pa.concat_tables(pieces).combine_chunks()
+    """The rows of a `Sampler`, by a pass of their own."""
+    return Sampler(rows, row_filter, found, least).sample()
 
 
 def _take(

@@ -18,7 +18,7 @@ from marginfit.workflow.options import TableOptions
 from marginfit.workflow.profile import Profile
 from marginfit.workflow.rows import Rows, narrow_slices
 from marginfit.workflow.splits import FoldKeys, fold_keys
-from marginfit.workflow.survey import RowFilter, sample_rows
+from marginfit.workflow.survey import RowFilter, Sampler
 from marginfit.workflow.target import ClassTarget
 
 Result = TypeVar("Result")
@@ -52,10 +52,11 @@ class Encoder(NamedTuple):
 class EncodedDesign(BatchDesign):
     """The usable rows of a table, encoded a slice at a time, so that X never exists as a whole."""
 
-    def __init__(self, rows: Rows, profile: Profile, encoder: Encoder) -> None:
+    def __init__(self, sampler: Sampler, profile: Profile, encoder: Encoder) -> None:
         names = encoder.encoding.names
         super().__init__(self._batches, profile.found.n_rows, len(names), 1, names)
-        self.rows, self._settings = rows, (profile.row_filter, encoder, profile.found.starts())
+        self.rows, self._sampler = sampler.rows, sampler
+        self._settings = profile.row_filter, encoder, profile.found.starts()
 
     def _batches(self) -> Iterator[ArrayDesign]:
         """The rows in order, for solvers that step through them."""
@@ -66,7 +67,7 @@ class EncodedDesign(BatchDesign):
                     yield encoder.arrays(part)
 
     def reduce(self, function: Callable[..., Result], *args: Any) -> Result:
-        result: Any = self.rows.reduce(_call_encoded, *self._settings, function, args)
+        result: Any = self._sampler.reduce(_call_encoded, *self._settings, function, args)
         return result
 
 
@@ -136,7 +137,7 @@ class Training:
             return Encoder(self.encoding), None
         totals = np.array(target.counts, dtype=np.float64)
         if self.encoding.weights is not None:
-            unweighed = EncodedDesign(self.rows, self.profile, Encoder(self.encoding))
+            unweighed = EncodedDesign(self._sampler, self.profile, Encoder(self.encoding))
             totals = unweighed.reduce(_class_totals, len(totals))
         if setting is None:
             return Encoder(self.encoding), totals
@@ -154,7 +155,7 @@ class Training:
     def lazy(self) -> EncodedDesign:
         """The design that holds no X."""
         encoder, totals = self._weighing
-        design = EncodedDesign(self.rows, self.profile, encoder)
+        design = EncodedDesign(self._sampler, self.profile, encoder)
         if totals is not None:
             design.class_totals = dict(enumerate(totals.tolist()))
         return design
@@ -194,10 +195,14 @@ class Training:
         return pa.concat_tables(self.rows.reduce(_usable, self.profile.row_filter, list(names)))
 
     @cached_property
+    def _sampler(self) -> Sampler:
+        profile = self.profile
+        return Sampler(self.rows, profile.row_filter, profile.found, self.options.tune_rows)
+
+    @property
     def sample(self) -> pa.Table:
         """The usable rows, or as many as tuning and the checks of a large table need."""
-        profile = self.profile
-        return sample_rows(self.rows, profile.row_filter, profile.found, self.options.tune_rows)
+        return self._sampler.sample()
 
     def fold_keys(self, table: pa.Table) -> FoldKeys:
         """What folds must know about some of the usable rows."""
