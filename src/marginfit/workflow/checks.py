@@ -69,8 +69,8 @@ def leak_findings(shares: Mapping[str, float], target: str) -> list[str]:
         return []
     verb = "explains" if len(suspects) == 1 else "each explain"
     return [
-        f"Possible leak: {series(suspects, 5)} {verb} most of {target!r} alone. If that is not "
-        "known at the time of prediction, leave it out with --drop."
+        f"{series(suspects, 5)} {verb} most of {target!r} alone. That is fine for a column that "
+        "is known at the time of prediction; any other is a possible leak, and belongs in --drop."
     ]
 
 
