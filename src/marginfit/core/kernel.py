@@ -18,6 +18,7 @@ from marginfit.core.errors import InputError
 from marginfit.core.kernel_cache import StoredGram
 from marginfit.core.kernel_gram import CalledGram, ComputedGram, Gram
 from marginfit.core.kernel_points import Formula, Layout
+from marginfit.core.kernel_sweep import PRODUCTS
 from marginfit.core.memory import require_memory
 from marginfit.core.threads import checkpoint, map_tasks, split_range, thread_count
 from marginfit.core.types import Array, Matrix
@@ -180,18 +181,22 @@ class _ComputedBasis(Basis):
         self.layout, self.size = layout, len(layout.points.terms)
         self.columns = np.arange(self.size)
 
-    def _gram(self, A: Matrix) -> Gram:
-        return ComputedGram(self.layout, (self.layout.embed(A), self.layout.points))
-
     def _is_few(self, A: Matrix) -> bool:
         """Whether transposing the long rows of B would cost more than the products with A."""
         return A.shape[0] <= 8 and self.layout.cost > 80
 
     def tile(self, A: Matrix) -> Array:
-        if self._is_few(A):
-            turned = ComputedGram(self.layout, (self.layout.points, self.layout.embed(A)))
-            return turned.tile(self.columns, np.arange(A.shape[0]))[:, : A.shape[0]].T
-        return self._gram(A).tile(np.arange(A.shape[0]), self.columns)[:, : self.size]
+        rows, new, fixed = np.arange(A.shape[0]), self.layout.embed(A), self.layout.points
+        turn = self._is_few(A)
+        if turn and len(rows) == 1 and self.layout.pairing == PRODUCTS:
+            # One matrix-vector product takes the dense parts at the speed of memory.
+            terms = fixed.terms + fixed.dense @ new.dense[0]
+            fixed = fixed._replace(dense=np.empty((self.size, 0)), terms=terms)
+            new, turn = new._replace(dense=np.empty((1, 0))), len(fixed.values) > 0
+        if turn:
+            turned = ComputedGram(self.layout, (fixed, new)).tile(self.columns, rows)
+            return turned[:, : len(rows)].T
+        return ComputedGram(self.layout, (new, fixed)).tile(rows, self.columns)[:, : self.size]
 
     def product(self, A: Matrix, coef: Array) -> Array:
         if coef.ndim > 1 or self._is_few(A):
@@ -199,7 +204,8 @@ class _ComputedBasis(Basis):
         coef = np.array(coef)  # Read-only arrays would compile the loop anew.
 
         def multiply(block: Matrix) -> Array:
-            return self._gram(block).product(np.arange(block.shape[0]), self.columns, coef)
+            gram = ComputedGram(self.layout, (self.layout.embed(block), self.layout.points))
+            return gram.product(np.arange(block.shape[0]), self.columns, coef)
 
         return self._map_blocks(A, multiply, 1024)
 

@@ -135,7 +135,9 @@ class ComputedGram(Gram):
     def square(self, rows: Array, dtype: Any = np.float64) -> Array:
         if self.cost < 80 or len(rows) <= 2 * PANEL:  # Copying would cost as much as computing.
             return self.tile(rows, rows, dtype)
-        run, tile = self._sweeper(dtype), blank_tile(len(rows), len(rows), dtype)
+        # An odd number of panels keeps a column's entries apart in the processor's cache.
+        width = (-(-len(rows) // PANEL) | 1) * PANEL
+        run, tile = self._sweeper(dtype), blank_tile(len(rows), width, dtype)
 
         def fill(first: int) -> None:
             last = min(first + PANEL, len(rows))

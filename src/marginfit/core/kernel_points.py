@@ -104,9 +104,12 @@ class Layout:
         if self.sparse_width > 2 * X.nnz + 2**16:
             self.used_columns, indices = np.unique(indices, return_inverse=True)
             self.sparse_width = len(self.used_columns) + 1
-        dense = _STORED_COST * np.bincount(indices, minlength=self.sparse_width) > n_rows
+        counts = np.bincount(indices, minlength=self.sparse_width)
+        dense = _STORED_COST * counts > n_rows
+        if 4 * counts[dense].sum() < X.nnz:  # Too little to repay the separation.
+            dense[:] = False
         if self.formula.by_distance:
-            large = np.flatnonzero(self.scale * np.abs(X.data) > math.sqrt(_LARGE_SQUARE))
+            large = np.flatnonzero(np.abs(X.data) > math.sqrt(_LARGE_SQUARE) / (self.scale or 1.0))
             by_size = indices[large[np.argsort(-np.abs(X.data[large]))]]
             columns, ranks = np.unique(by_size, return_index=True)
             dense[columns[np.argsort(ranks)[:_MOST_LARGE_COLUMNS]]] = True
@@ -176,11 +179,11 @@ class Layout:
             indices = np.where(used[places] == indices, places, len(self.used_columns))
         dense = np.zeros((X.shape[0], len(dense_columns)))
         if len(dense_columns):
-            places = np.full(self.sparse_width, -1)
-            places[dense_columns] = np.arange(len(dense_columns))
-            places = places[indices]
-            moved, kept = np.flatnonzero(places >= 0), np.flatnonzero(places < 0)
-            dense[owners[moved], places[moved]] = values[moved]
+            is_dense = np.zeros(self.sparse_width, bool)
+            is_dense[dense_columns] = True
+            kept = ~is_dense[indices]
+            moved = np.flatnonzero(~kept)
+            dense[owners[moved], dense_columns.searchsorted(indices[moved])] = values[moved]
             values, indices, owners = values[kept], indices[kept], owners[kept]
             if centre is not None:
                 dense -= centre[dense_columns]

@@ -158,15 +158,21 @@ def sweep(
                 row, line = np.uintp(rows[np.uintp(place)]), block + (place - top) * width
                 term = zero if pairing == DISTANCES else like(zero, terms[row])
                 low, high = load4(space, line) + term, load4(space, line + half) + term
-                for entry in range(pointers[row], pointers[row + np.uintp(1)]):
-                    value = like(zero, values[np.uintp(entry)])
-                    line = sparse_panel + slots[np.uintp(indices[np.uintp(entry)])] * width
-                    b_low, b_high = load4(space, line), load4(space, line + half)
-                    if pairing == DISTANCES:  # The term of b is −Σ|b|, as if a were zero.
+                entries = range(np.uintp(pointers[row]), np.uintp(pointers[row + np.uintp(1)]))
+                if pairing == DISTANCES:  # The term of b is −Σ|b|, as if a were zero.
+                    for entry in entries:
+                        value = like(zero, values[entry])
+                        line = sparse_panel + slots[np.uintp(indices[entry])] * width
+                        b_low, b_high = load4(space, line), load4(space, line + half)
                         low = low + absolute(b_low) - absolute(b_low - value)
                         high = high + absolute(b_high) - absolute(b_high - value)
-                    else:
-                        low, high = mul_add(value, b_low, low), mul_add(value, b_high, high)
+                else:
+                    for entry in entries:
+                        keep_rolled()
+                        value = like(zero, values[entry])
+                        line = sparse_panel + slots[np.uintp(indices[entry])] * width
+                        low = mul_add(value, load4(space, line), low)
+                        high = mul_add(value, load4(space, line + half), high)
 
                 if activation == EXPONENTIAL:
                     low, high = exp2(low), exp2(high)
