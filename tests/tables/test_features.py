@@ -208,6 +208,15 @@ def test_the_target_tells_the_task(houses, values, task):
     assert task == "regression" or set(model.classes) == set(values)
 
 
+@pytest.mark.parametrize("n_rows", [2, 3, 20])
+def test_a_wide_table_gets_the_lasso_unless_least_squares_is_asked_for(n_rows):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(n_rows, 30)))
+    model = fit_table(frame, "0", task="regression")
+    assert model.model == "lasso" and said(model, "29 slopes")
+    with pytest.raises(InputError, match="--model lasso"):
+        fit_table(frame, "0", "ols")
+
+
 def test_a_few_whole_numbers_ask_for_the_task(houses):
     with pytest.raises(InputError, match="--task"):
         fit_table(houses, "rooms")

@@ -116,7 +116,8 @@ def _unsuitable(name: str, whole: Training, n_folds: int) -> str | None:
     """Why a model is not tried unless it is asked for."""
     width, numeric = whole.lazy.n_columns, len(whole.encoding.expandable_columns())
     train_rows = whole.n_rows * (n_folds - 1) // n_folds
-    if name == "ols" and width + 1 >= min(train_rows, _MOST_LEAST_SQUARES_COLUMNS):
+    is_wide = width + 1 >= min(train_rows, _MOST_LEAST_SQUARES_COLUMNS)
+    if name == "ols" and (is_wide or whole.encoding.sparse):
         return f"{count(width, 'column')} are too many for {count(train_rows, 'row')}"
     expands = whole.options.degree is not None or 0 < numeric <= _MOST_POLYNOMIAL_COLUMNS
     if name == _POLYNOMIAL and not expands:

@@ -10,11 +10,18 @@ import pyarrow as pa
 from marginfit.core.errors import DependentColumnsWarning, InputError
 from marginfit.io.options import ReadOptions
 from marginfit.workflow import findings
+from marginfit.workflow.learning import learn_encoding
 from marginfit.workflow.metrics import ErrorTally
 from marginfit.workflow.options import TASKS, TableOptions, choose, make_options
 from marginfit.workflow.predictor import Predictor, Request
 from marginfit.workflow.profile import Profile, profile_rows, require_references, task_of
-from marginfit.workflow.registry import DEFAULT_MODEL, FEATURELESS, MODELS, require_own_options
+from marginfit.workflow.registry import (
+    DEFAULT_MODEL,
+    FEATURELESS,
+    MODELS,
+    require_own_options,
+    special_options,
+)
 from marginfit.workflow.rows import Rows
 from marginfit.workflow.sources import training_rows
 from marginfit.workflow.splits import group_codes
@@ -44,7 +51,7 @@ def fit_table(
         The column to predict.
     model : str, optional
         "ols", "ridge", "lasso", "elastic-net", "linear-svm", "sgd", "svm" or "baseline". The
-        default is "ols" for amounts and "svm" for classes.
+        default is "svm" for classes and "ols" for amounts, or "lasso" if the table is wide.
     read : ReadOptions, optional
         How to read a file.
     verbose : bool
@@ -70,7 +77,23 @@ def fit_table(
     profile = checked_profile(rows, settings, settings.missing or entry.missing, entry.tasks)
     if profile.task not in entry.tasks:
         raise InputError(f"--model {name} predicts amounts. For classes, choose svm or linear-svm.")
+    if name == "ols" and (obstacle := _obstacle_to_least_squares(profile)):
+        if model is not None or special_options(settings):
+            raise InputError(f"{obstacle} Choose --model lasso or ridge, or fewer --features.")
+        name = "lasso"
+        profile = checked_profile(rows, settings, settings.missing or MODELS[name].missing)
+        profile.notes.insert(0, f"{obstacle} The lasso was fitted instead.")
     return fit_profile(rows, profile, name, verbose)
+
+
+def _obstacle_to_least_squares(profile: Profile) -> str | None:
+    encoding, _ = learn_encoding(profile, MODELS["ols"].style)
+    width, n_rows = len(encoding.names), profile.found.n_rows
+    if width >= n_rows:
+        return f"Least squares cannot estimate {width:,} slopes from {n_rows:,} usable rows."
+    if encoding.sparse is not None:
+        return f"A least-squares summary does not suit {width:,} sparse columns."
+    return None
 
 
 def checked_profile(
