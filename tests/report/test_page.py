@@ -112,6 +112,16 @@ def test_a_large_table_makes_a_small_page(page_of):
     assert "Rows that move the fit" in titles(page) and len(page) < 500_000
 
 
+def test_a_stream_is_reported_on_as_if_it_were_in_memory(tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(400_000, 3)), columns=["a", "b", "y"])
+    table.loc[399_990, ["a", "y"]] = 500, 900
+    table.to_parquet(data := tmp_path / "long.parquet", row_group_size=20_000)
+    report = tmp_path / "r.html"
+    assert run("fit", data, "--target", "y", "--memory", "16MB", "--report", report) == 0
+    assert "Row 399991 can move the fit alone" in report.read_text(encoding="utf-8")
+
+
 @pytest.mark.parametrize(
     ("command", "extra", "title"),
     [

@@ -27,7 +27,7 @@ def open_once(data: str, options: Mapping[str, Any]) -> "Rows":
 def command_line(context: typer.Context) -> str:
     """The command that was run, quoted for a shell."""
     words = ["marginfit", str(context.info_name), context.params["data"]]
-    for option in context.command.params:
+    for option in sorted(context.command.params, key=lambda each: each.name == "report"):
         value, flag = context.params.get(str(option.name)), option.opts[0]
         if option.name == "data" or value is None or value == option.default:
             continue

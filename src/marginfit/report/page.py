@@ -42,7 +42,7 @@ _STYLE = {
 }
 _NO_METADATA = dict.fromkeys(["Creator", "Date", "Format", "Type"])
 # An option of the command line, which a line break must not split.
-_OPTION = re.compile(r"(?<!\S)(--[a-z-]{2,20})")
+_OPTION = re.compile(r"(?<!\S)(--[a-z-]{2,20}(?:=[\w.-]{0,8}\w)?)")
 # Matplotlib's settings belong to the whole process.
 _DRAWING = threading.Lock()
 

@@ -178,7 +178,12 @@ def degrees(model: Any, *, ax: Axes | None = None) -> Axes:
         (_curve(ax, x, held_out.mean(axis=1), error), "held out"),
         _chosen_line(ax, chosen),
     ]
-    _fit_errors(ax, np.concatenate([train.mean(axis=1), held_out.mean(axis=1)]))
+    # A degree that overfits wildly runs off the top, so that it does not flatten the rest.
+    least, start = train.mean(axis=1).min(), held_out[0].mean()
+    top = min(held_out.mean(axis=1).max(), start + 2 * abs(start - least))
+    if least < top < held_out.mean(axis=1).max():
+        ax.set_ylim(least - 0.05 * (top - least), top)
+    _fit_errors(ax, np.array([least, top]))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     legend_above(ax, entries, 3)
     return label(ax, "degree", "mean squared error")
