@@ -10,6 +10,7 @@ import warnings
 from functools import partial
 
 import numpy as np
+from scipy import sparse
 from sklearn import datasets, svm
 
 import marginfit as mf
@@ -77,7 +78,11 @@ def case(load, loss, memory=False):
     X, y = load()
     y = y if "epsilon" in loss else np.unique(y, return_inverse=True)[1]
     error = partial(objective, X, y, loss)
-    fits = {f"LIBLINEAR -s {s}": partial(fit_liblinear, X, y, s) for s in LIBLINEAR_SOLVERS[loss]}
+    # LIBLINEAR's wrapper takes seconds to convert a large dense array, so that is done for it.
+    rows = sparse.csr_matrix(X) if X.size > 10**6 else X
+    fits = {
+        f"LIBLINEAR -s {s}": partial(fit_liblinear, rows, y, s) for s in LIBLINEAR_SOLVERS[loss]
+    }
     if X.shape[0] > 10 * X.shape[1] and loss == "squared_hinge":
         del fits["LIBLINEAR -s 1"]  # On tall data its dual solver is always the slower one.
     fits["scikit-learn"] = partial(fit_estimator, svm, X, y, loss, random_state=0)
