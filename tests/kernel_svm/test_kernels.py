@@ -65,9 +65,9 @@ def test_distances_survive_timestamps(container, n_columns):
 
 
 def test_a_billion_sparse_columns_cost_nothing():
-    small = sparse.random_array((60, 40), density=0.2, format="csr", rng=0)
-    small[:30, 7] = 0
-    small.eliminate_zeros()
+    X = sparse.random_array((60, 40), density=0.2, rng=0).toarray()
+    X[:30, 7] = 0
+    small = sparse.csr_array(X)
     parts = small.data, small.indices.astype(np.int64) * 10**8, small.indptr.astype(np.int64)
     huge = sparse.csr_array(parts, shape=(60, 4 * 10**9))
     values = Kernel("rbf", 0.5).against(huge[:30]).tile(huge[30:])

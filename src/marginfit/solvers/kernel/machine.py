@@ -127,11 +127,11 @@ class Trainer(ABC):
 
 
 def pair_scores(tile: Array, coef: Array, starts: Array) -> Array:
-    """Each problem's Σ βK, from a tile whose columns are grouped by class as `coef`'s are."""
+    """Each problem's Σ βK, from a tile whose columns are grouped by class, and may be padded."""
     n_classes = len(starts) - 1
     edges = starts.tolist()
     if len(tile) == 1 and len(set(edges)) == len(edges):  # One call, if no class is empty.
-        parts = np.add.reduceat(coef * tile, edges[:-1], axis=1).T[:, :, None]
+        parts = np.add.reduceat(coef * tile[:, : edges[-1]], edges[:-1], axis=1).T[:, :, None]
     else:
         parts = np.empty((n_classes, n_classes - 1, len(tile)))
         for part, start, stop in zip(parts, edges, edges[1:], strict=False):
