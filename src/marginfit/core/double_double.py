@@ -5,14 +5,14 @@ An array of such values is a float64 array whose first axis, of length two, hold
 
 import numpy as np
 
-from marginfit.core.jit import jit
+from marginfit.core.jit import inner, jit
 from marginfit.core.simd import fma
 from marginfit.core.types import Array
 
 Pair = tuple[float, float]
 
 
-@jit
+@inner
 def two_sum(a: float, b: float) -> Pair:
     """The rounded sum, and exactly what the rounding lost."""
     high = a + b
@@ -20,7 +20,7 @@ def two_sum(a: float, b: float) -> Pair:
     return high, (a - (high - b_part)) + (b - b_part)
 
 
-@jit
+@inner
 def multiply_add(a: Pair, b: Pair, c: Pair) -> Pair:
     """a * b + c."""
     product = a[0] * b[0]
@@ -37,7 +37,7 @@ def reciprocal(a: Pair) -> Pair:
     return two_sum(guess, guess * error[0])
 
 
-@jit
+@inner
 def square_root(a: Pair) -> Pair:
     """The root of a positive value."""
     guess = np.sqrt(a[0])

@@ -9,7 +9,7 @@ import numpy as np
 
 from marginfit.core.design import Block
 from marginfit.core.double_double import two_sum
-from marginfit.core.jit import jit
+from marginfit.core.jit import inner, jit
 from marginfit.core.simd import (
     LANES,
     fma,
@@ -42,7 +42,7 @@ def aligned_zeros(*shape: int) -> Array:
     return spare[first : first + size].reshape(shape)
 
 
-@jit
+@inner
 def _pack(X: Array, y: Array, root: Array, origin: Array, top: int, rows: int, tile: Array) -> None:
     """Write rows of root * ([X y] - origin, 1), from `top`, as tile[panel, row, lane]."""
     n_columns, n_values = X.shape[1], len(origin)
@@ -68,7 +68,7 @@ def _pack(X: Array, y: Array, root: Array, origin: Array, top: int, rows: int, t
                 out[row] = root[first + np.uint64(row)]
 
 
-@jit
+@inner
 def _multiply(tile: Array, rows: int, column: int, panel: int, count: int, sums: Array) -> None:
     """Add the products of four columns with `count` (up to three) panels to the high sums."""
     home, lane = column // LANES, column % LANES
@@ -106,7 +106,7 @@ def _multiply(tile: Array, rows: int, column: int, panel: int, count: int, sums:
         store(sums, place, load(sums, place) + results[k])
 
 
-@jit
+@inner
 def _multiply_precisely(
     tile: Array, rows: int, column: int, panel: int, norms: Array, sums: Array
 ) -> None:
@@ -144,7 +144,7 @@ def _multiply_precisely(
         store(sums, low_at, low)
 
 
-@jit
+@inner
 def _add_tile_precisely(tile: Array, rows: int, norms: Array, sums: Array) -> None:
     for panel in range(len(tile)):
         squares = splat(0.0)
@@ -159,7 +159,7 @@ def _add_tile_precisely(tile: Array, rows: int, norms: Array, sums: Array) -> No
             _multiply_precisely(tile, rows, column, panel, norms, sums)
 
 
-@jit
+@inner
 def _add_tile(tile: Array, rows: int, sums: Array, ahead: Array, top: int) -> None:
     """Add a tile's Gram matrix, and meanwhile prefetch the tile of `ahead` that starts at `top`."""
     by_rows = ahead.strides[1] == ahead.itemsize

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -22,4 +23,18 @@ def _compiler(**options: Any) -> Callable[[Function], Function]:
 # Strict IEEE arithmetic, as compensated sums need.
 jit = _compiler()
 # Sums may be reordered and fused, so they vectorise. NaN and infinity still propagate.
-jit_fast = _compiler(fastmath={"reassoc", "contract", "nsz"})
+_FAST = {"reassoc", "contract", "nsz"}
+jit_fast = _compiler(fastmath=_FAST)
+
+
+def inner(function: Function) -> Function:
+    """As `jit`, for a function that only kernels call and that allocates nothing.
+
+    With no entry from Python and no reference counting, it compiles faster.
+    """
+    return register_jitable(error_model="numpy", _nrt=False)(function)
+
+
+def inner_fast(function: Function) -> Function:
+    """As `inner`, with the arithmetic of `jit_fast`."""
+    return register_jitable(error_model="numpy", _nrt=False, fastmath=_FAST)(function)

@@ -9,7 +9,7 @@ import numpy as np
 
 from marginfit.core.design import Block, Design, MappedDesign
 from marginfit.core.double_double import add_row, multiply_add, reciprocal, two_sum
-from marginfit.core.jit import jit
+from marginfit.core.jit import inner, jit
 from marginfit.core.types import Array, Matrix
 
 _STRIP_ROWS = 256
@@ -24,7 +24,7 @@ def count_terms(n_columns: int, n_expanded: int, degree: int, interaction_only: 
     return n_columns - n_expanded + expanded
 
 
-@jit
+@inner
 def _per(scale: float) -> tuple[float, float]:
     return reciprocal((scale, 0.0)) if scale < np.inf else (0.0, 0.0)
 

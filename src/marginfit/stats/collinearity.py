@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import svdvals
 
 from marginfit.core.design import ArrayDesign, Design
-from marginfit.core.inputs import as_matrix, column_names_of
+from marginfit.core.inputs import as_lazy_rows, as_matrix, column_names_of
 from marginfit.core.moments import first_precision, moments_of, safe_cholesky
 from marginfit.core.threads import blas_for
 from marginfit.core.types import Array
@@ -204,9 +204,7 @@ def collinearity(X: Any) -> Collinearity:
     X is an array, a sparse matrix, a data frame or a design. Shifting or rescaling a column
     changes nothing but the equations.
     """
-    design = (
-        X if isinstance(X, Design) else ArrayDesign(as_matrix(X), column_names=column_names_of(X))
-    )
+    design = as_lazy_rows(X) or ArrayDesign(as_matrix(X), column_names=column_names_of(X))
     with blas_for(design.n_columns):
         return _collinearity(design)
 

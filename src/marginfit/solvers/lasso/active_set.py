@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import uint64
 
-from marginfit.core.jit import jit, jit_fast
+from marginfit.core.jit import inner, inner_fast, jit
 from marginfit.core.threads import checkpoint
 from marginfit.core.types import Array
 from marginfit.solvers.lasso.cholesky import append, remove, solve_backward, solve_forward
@@ -50,7 +50,7 @@ class Stopping(NamedTuple):
     max_rounds: int
 
 
-@jit_fast
+@inner_fast
 def _update_pull(gram: Array, start: Array, w: Array, pull: Array, moved: Array) -> float:
     """Set pull = Xᵀr at w from its value at another point; return the change in Σ s r²."""
     count = 0
@@ -72,7 +72,7 @@ def _update_pull(gram: Array, start: Array, w: Array, pull: Array, moved: Array)
     return change
 
 
-@jit_fast
+@inner_fast
 def _sweep(
     gram: Array, terms: Array, alpha: float, norm: Array, slack: float, w: Array, pull: Array,
     everything: bool,
@@ -92,7 +92,7 @@ def _sweep(
     return changes
 
 
-@jit
+@inner
 def _advance(
     terms: Array, alpha: float, w: Array, order: Array, size: int, step: Array
 ) -> tuple[int, float]:

@@ -8,11 +8,11 @@ keep them from being vectorised.
 import numpy as np
 from numba import uint64
 
-from marginfit.core.jit import jit_fast
+from marginfit.core.jit import inner_fast
 from marginfit.core.types import Array
 
 
-@jit_fast
+@inner_fast
 def solve_forward(factor: Array, size: int, sides: Array, count: int) -> None:
     """Replace the first `count` rows b of `sides` with the solutions of Rᵀz = b."""
     whole = size - size % 4
@@ -35,7 +35,7 @@ def solve_forward(factor: Array, size: int, sides: Array, count: int) -> None:
                 sides[t, later] -= sides[t, i] * factor[i, later]
 
 
-@jit_fast
+@inner_fast
 def solve_backward(factor: Array, size: int, z: Array, out: Array) -> None:
     """Solve R out = z."""
     for i in range(size - 1, -1, -1):
@@ -45,7 +45,7 @@ def solve_backward(factor: Array, size: int, z: Array, out: Array) -> None:
         out[i] = (z[i] - known) / factor[i, i]
 
 
-@jit_fast
+@inner_fast
 def append(factor: Array, size: int, panel: Array, count: int, floor: float) -> bool:
     """Add `count` columns, given as rows of `panel` whose first `size` entries are solved.
 
@@ -69,7 +69,7 @@ def append(factor: Array, size: int, panel: Array, count: int, floor: float) -> 
     return True
 
 
-@jit_fast
+@inner_fast
 def remove(factor: Array, size: int, order: Array, place: int, z: Array, spare: Array) -> None:
     """Drop the column at `place` from R and from `order`, keeping z a solution of Rᵀz = b."""
     one = uint64(1)

@@ -5,7 +5,7 @@ from typing import Any, cast
 import numpy as np
 
 from marginfit.core.design import ArrayDesign, merge_all
-from marginfit.core.jit import jit_fast
+from marginfit.core.jit import inner_fast, jit_fast
 from marginfit.core.memory import require_memory
 from marginfit.core.simd import LANES, keep_rolled, load, mul_add, splat, store
 from marginfit.core.threads import checkpoint, map_tasks, split_range, thread_count
@@ -123,7 +123,7 @@ def _gather(
                 out[slot, i] = (X[i, j] - mean[j]) * root[i]
 
 
-@jit_fast
+@inner_fast
 def _add_to(sums: Array, row: int, u: Any, v: Any, w: Any) -> None:
     store(sums, (row, 0), load(sums, (row, 0)) + u)
     store(sums, (row, LANES), load(sums, (row, LANES)) + v)

@@ -7,7 +7,7 @@ from scipy.linalg import svdvals
 
 from marginfit.core import double_double as dd
 from marginfit.core.double_double import add_row, multiply_add, reciprocal, square_root
-from marginfit.core.jit import jit
+from marginfit.core.jit import inner, jit
 from marginfit.core.moments import Moments
 from marginfit.core.threads import checkpoint, map_tasks, split_range
 from marginfit.core.types import Array
@@ -17,7 +17,7 @@ RESOLUTION = 2.0**-47
 _WORK_PER_CALL = 2**27
 
 
-@jit
+@inner
 def _scale_row(matrix: Array, row: int, factor: tuple[float, float]) -> None:
     for j in range(matrix.shape[2]):
         value = (matrix[0, row, j], matrix[1, row, j])
