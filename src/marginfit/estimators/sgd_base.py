@@ -64,7 +64,7 @@ class DescentModel(LinearModel):
     _state: DescentState
 
     def _store_parameters(self, parameters: dict[str, Any]) -> None:
-        vars(self).update((name, value) for name, value in parameters.items() if name != "self")
+        self.__dict__.update((name, value) for name, value in parameters.items() if name != "self")
 
     def _losses(self, epsilon: float) -> dict[str, Loss]:
         raise NotImplementedError

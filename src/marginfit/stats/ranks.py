@@ -64,7 +64,7 @@ def _rank_in_place(values: Array, edges: Array, n_rows: int) -> None:
     if lengths.min() == longest:
         keys.reshape(len(lengths), longest).sort()
     else:
-        for column in np.flatnonzero(lengths > 1):
+        for column in np.flatnonzero(lengths > 1).tolist():
             keys[edges[column] : edges[column + 1]].sort()
     order &= mask
     ordered = np.empty(longest)

@@ -62,7 +62,7 @@ def _means(monitor: Monitor, rounded: Loss, *models: Array) -> _Sums:
     sums = monitor.design.reduce(
         _block_sums, problem.loss, rounded, np.vstack(models), problem.positives
     )
-    return _Sums(*(total / sums.weight for total in sums))
+    return _Sums._make(total / sums.weight for total in sums)
 
 
 def _shrink(values: Array, limits: Any) -> Array:

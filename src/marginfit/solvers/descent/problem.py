@@ -74,7 +74,9 @@ class Plan(NamedTuple):
         if self.schedule not in ("invscaling", "optimal") and isinstance(self.schedule, str):
             return np.full(count, 1.0 if self.is_auto else self.eta0)
         if self.schedule == "invscaling":
-            return self.eta0 / np.arange(done + 1.0, done + count + 1) ** self.power_t
+            t = np.arange(done + 1.0, done + count + 1)
+            # NumPy takes a square root several times faster than any other power.
+            return self.eta0 / (np.sqrt(np.sqrt(t)) if self.power_t == 0.25 else t**self.power_t)
         if not callable(self.schedule):
             return 1 / (self.alpha * np.arange(done, done + count) + 1 / self.eta0)
         sizes = np.array([self.schedule(t) for t in range(done + 1, done + count + 1)], float)
