@@ -131,15 +131,3 @@ def test_a_failed_partial_fit_changes_nothing(schedule):
             model.partial_fit(1e3 * X, y)
     np.testing.assert_array_equal(model.coef_, before)
     assert np.isfinite(model.partial_fit(X, y).coef_).all()
-
-
-@stored
-def test_rows_fetched_by_another_thread_give_the_same_steps(store):
-    rng = np.random.default_rng(1)
-    X, y, weight = store(rng.random((30_000, 80))), rng.random(30_000), rng.random(30_000)
-    settings = {"learning_rate": "invscaling", "max_iter": 1, "tol": None, "random_state": 0}
-    one, two = (SGDRegressor(n_jobs=n, batch_size=3, **settings) for n in (1, 2))
-    for model in (one, two):
-        model.fit(X, y, sample_weight=weight)
-    # The sum of the weights is rounded differently by two threads.
-    np.testing.assert_allclose(one.coef_, two.coef_, rtol=1e-12)

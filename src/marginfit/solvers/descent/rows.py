@@ -14,12 +14,8 @@ from marginfit.core.design import (
     MappedDesign,
 )
 from marginfit.core.errors import InputError
-from marginfit.core.jit import jit
 from marginfit.core.memory import require_memory
-from marginfit.core.simd import prefetch
 from marginfit.core.threads import map_tasks, split_range
-from marginfit.core.types import Array, Matrix
-from marginfit.solvers.descent.problem import frozen
 from marginfit.solvers.descent.steps import draw_order
 
 
@@ -36,38 +32,6 @@ def in_row_order(design: ArrayDesign) -> ArrayDesign:
     pieces = split_range(len(X), X.size >> 17)
     map_tasks(lambda rows: np.copyto(X[rows], design.X[rows]), pieces)
     return ArrayDesign(X, design.y, design.weight, design.column_names)
-
-
-def gather(batch: ArrayDesign, rows: Array) -> Block:
-    """A copy of scattered rows, made about twice as fast as by indexing."""
-    X, y = batch.by_rows, batch.y.take(rows, axis=0)
-    if isinstance(X, np.ndarray):
-        taken: Matrix = np.empty((len(rows), X.shape[1]), X.dtype)
-        starts, lengths = rows * X.shape[1], np.full(len(rows), X.shape[1])
-        _copy_runs(frozen(X), starts, lengths, taken.ravel())
-    else:
-        starts = X.indptr.take(rows).astype(np.int64)
-        lengths = X.indptr.take(rows + 1) - starts
-        taken = sparse.csr_array((len(rows), X.shape[1]), dtype=X.dtype)
-        taken.indptr = np.append(0, np.cumsum(lengths))
-        taken.data = np.empty(taken.indptr[-1], X.dtype)
-        taken.indices = np.empty(taken.indptr[-1], X.indices.dtype)
-        _copy_runs(frozen(X.data), starts, lengths, taken.data)
-        _copy_runs(frozen(X.indices), starts, lengths, taken.indices)
-    return Block(taken, y, None if batch.weight is None else batch.weight.take(rows), 0)
-
-
-@jit
-def _copy_runs(source: Array, starts: Array, lengths: Array, target: Array) -> None:
-    line, filled = 64 // source.itemsize, 0
-    for run in range(len(starts)):
-        ahead = min(run + 8, len(starts) - 1)
-        for offset in range(0, min(lengths[ahead] + line - 1, 24 * line), line):
-            prefetch(source, starts[ahead] + offset)
-        start = starts[run]
-        for i in range(lengths[run]):
-            target[np.uint64(filled + i)] = source[np.uint64(start + i)]
-        filled += lengths[run]
 
 
 def batches_of(design: Design) -> Iterator[ArrayDesign]:

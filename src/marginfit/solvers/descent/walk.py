@@ -3,24 +3,21 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from operator import call
 from typing import Any
 
 import numpy as np
 
 from marginfit.core.design import ArrayDesign
 from marginfit.core.memory import require_memory
-from marginfit.core.threads import map_tasks, split_range, thread_count
+from marginfit.core.threads import checkpoint, map_tasks, split_range, thread_count
 from marginfit.core.types import Array, Matrix
 from marginfit.solvers.descent import steps
 from marginfit.solvers.descent.basis import Basis
 from marginfit.solvers.descent.problem import Plan, Problem, frozen
-from marginfit.solvers.descent.rows import gather, whole_block
 
 # The values that one call of the kernel handles, so that Ctrl-C lands.
 _CALL_VALUES = 2**24
-_COPIED_VALUES = 2**19
-_CACHED_VALUES = 2**21
+_ROTATED_VALUES = 2**17
 _THREAD_VALUES = 2**18
 _AS_GIVEN = np.empty(0), np.empty(0), np.empty(0, np.int32), np.empty(0, np.uint32)
 
@@ -143,44 +140,39 @@ class Walk:
     ) -> float:
         """Step `models` through the rows of positive weight. Returns the schedule's last size."""
         order = _row_order(batch, plan, seed + self.steps_taken, passes)
-        size, first_step = plan.batch_size or len(order), self.steps_taken
-        basis = self.basis
-        rotation = None if basis is None else basis.rotation
-        width = 1 + (batch.X.size // batch.n_rows if rotation is None else batch.n_columns)
+        X, y, weight = batch.by_rows, frozen(batch.y), frozen(batch.weight)
+        size = plan.batch_size or len(order)
+        is_rotated = self.basis is not None and self.basis.rotation is not None
+        width = 1 + (batch.n_columns if is_rotated else X.size // batch.n_rows)
         work = len(models) * width
+        most_steps = (
+            _ROTATED_VALUES // width if is_rotated else _CALL_VALUES // (work + 32)
+        ) // size
+        most_rows = size * (1 if after_step else max(1, most_steps))
         lanes = [models]
-        if len(models) > 1 and work * len(order) > _THREAD_VALUES and not after_step:
+        if len(models) > 1 and work * min(most_rows, len(order)) > _THREAD_VALUES:
             lanes = [models[lane] for lane in split_range(len(models), thread_count())]
-        # Waiting for scattered rows takes as long as stepping, so a spare thread fetches them.
-        is_scattered = (plan.shuffle or plan.replace) and batch.X.size > _CACHED_VALUES
-        is_copied = rotation is not None or (is_scattered and len(lanes) < thread_count())
-        most_rows = _CALL_VALUES // (work + 32)
-        if is_copied:
-            most_rows = min(most_rows, _COPIED_VALUES // width)
-        most_rows = size * (1 if after_step else max(1, most_rows // size))
-
-        def prepare(start: int) -> tuple[Callable[[Array], None], Array]:
-            rows, block = order[start : start + most_rows], whole_block(batch)
-            sizes = plan.step_sizes(first_step + start // size, -(-len(rows) // size))
-            if is_copied:
-                rows, block = np.arange(len(rows)), gather(batch, rows)
-            X = block.X
-            if basis is not None and rotation is not None:
-                X = ((X.toarray() if batch.is_sparse else X) - basis.centre) @ rotation
-            kernel = self._kernel_call(X, problem, plan, size, weight_unit)
-            return partial(kernel, frozen(block.y), frozen(block.weight), rows, sizes), sizes
-
-        following = prepare(0)
-        for start in range(most_rows, len(order) + most_rows, most_rows):
-            take, sizes = following
-            tasks: list[Callable[[], Any]] = [partial(take, lane) for lane in lanes]
-            if start < len(order):
-                tasks.append(partial(prepare, start))
-            following = [task() for task in tasks][-1] if after_step else map_tasks(call, tasks)[-1]
+        call = None if is_rotated else self._kernel_call(X, problem, plan, size, weight_unit)
+        for start in range(0, len(order), most_rows):
+            checkpoint()
+            rows = order[start : start + most_rows]
+            sizes = plan.step_sizes(self.steps_taken, -(-len(rows) // size))
+            if call is not None:
+                task = partial(call, y, weight, rows, sizes)
+            else:
+                rotated = self._kernel_call(self._rotate(X, rows), problem, plan, size, weight_unit)
+                weights = frozen(weight[rows]) if len(weight) else weight
+                task = partial(rotated, frozen(y[rows]), weights, np.arange(len(rows)), sizes)
+            map_tasks(task, lanes)
             self.steps_taken += len(sizes)
             if after_step:
                 after_step()
         return float(sizes[-1])
+
+    def _rotate(self, X: Matrix, rows: Array) -> Array:
+        assert self.basis is not None
+        taken = X.take(rows, axis=0) if isinstance(X, np.ndarray) else X[rows].toarray()
+        return (taken - self.basis.centre) @ self.basis.rotation
 
     def _kernel_call(
         self, X: Matrix, problem: Problem, plan: Plan, size: int, weight_unit: float
@@ -211,7 +203,7 @@ class Walk:
             float(basis is not None),
         )
 
-        def kernel(y: Array, weight: Array, rows: Array, sizes: Array, models: Array) -> None:
+        def call(y: Array, weight: Array, rows: Array, sizes: Array, models: Array) -> None:
             arguments: tuple[Any, ...] = (
                 *stored,
                 y,
@@ -232,7 +224,7 @@ class Walk:
             )
             steps.take_steps(*arguments)
 
-        return kernel
+        return call
 
 
 def _row_order(batch: ArrayDesign, plan: Plan, seed: int, passes: int) -> Array:
