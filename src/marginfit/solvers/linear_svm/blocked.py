@@ -6,11 +6,10 @@ are `padded` with zeros, and only their upper triangles mean anything.
 
 import numpy as np
 
-from marginfit.core.jit import jit, jit_fast
+from marginfit.core.jit import inner, jit, jit_fast
 from marginfit.core.simd import LANES, load, mul_add, splat, store
 from marginfit.core.threads import checkpoint
 from marginfit.core.types import Array
-from marginfit.solvers.linear_svm.inner import inner
 
 _SPAN = 2 * LANES
 PANEL_ROWS = 64

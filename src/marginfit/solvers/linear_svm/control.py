@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from marginfit.core.jit import jit
+from marginfit.core.jit import inner, jit
 from marginfit.core.separation import SMALLEST_MARGIN
 from marginfit.core.types import Array
-from marginfit.solvers.linear_svm.inner import inner
 from marginfit.solvers.linear_svm.passes import (
     BIN_ENDS,
     CAPPED,

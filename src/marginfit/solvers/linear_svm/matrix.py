@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from marginfit.core.jit import jit
+from marginfit.core.jit import inner, jit
 from marginfit.core.simd import LANES, load, load64, mul_add, prefetch, splat, store, total
 from marginfit.core.types import Array, Matrix
 from marginfit.solvers.linear_svm.blocked import PANEL_ROWS, add_products
-from marginfit.solvers.linear_svm.inner import inner
 
 # The rows ahead of the current one that a gather starts to load.
 _LOOKAHEAD = 6

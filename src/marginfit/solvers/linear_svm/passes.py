@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from marginfit.core.jit import jit
+from marginfit.core.jit import inner, inner_fast, jit
 from marginfit.core.types import Array
 from marginfit.solvers.linear_svm.blocked import PANEL_ROWS
-from marginfit.solvers.linear_svm.inner import inner, inner_fast
 from marginfit.solvers.linear_svm.matrix import add_gram, add_rows, multiply
 
 # Each row adds to one of four slots, or to none. An odd slot is on the negative side.

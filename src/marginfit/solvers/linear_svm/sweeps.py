@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import uint64
 
-from marginfit.core.jit import jit, jit_fast
+from marginfit.core.jit import inner, inner_fast, jit, jit_fast
 from marginfit.core.simd import maximum, minimum, prefetch
 from marginfit.core.types import Array
-from marginfit.solvers.linear_svm.inner import inner, inner_fast
 
 # The entries of a working row's record.
 TARGET, BETA, LOWER, UPPER, SOFTNESS, RATE, COST, GAIN, RECORD_SIZE = range(9)
