@@ -92,11 +92,11 @@ def problem(estimator, seed, n_rows=60):
     return X, y, rng
 
 
-def fitted(estimator, *data, **changes):
+def fitted(estimator, X, y=None, weight=None, **changes):
     model = clone(estimator)
     if isinstance(model, KERNEL_MACHINES):
         changes.setdefault("gamma", 0.3)
-    return model.set_params(**changes).fit(*data)
+    return model.set_params(**changes).fit(X, y, sample_weight=weight)
 
 
 def assert_same_model(first, second, X, X_second=None):
@@ -200,5 +200,5 @@ def test_weights_are_routed_through_a_searched_pipeline(estimator):
         scaler = StandardScaler().set_fit_request(sample_weight=False)
         pipeline = make_pipeline(scaler, last.set_score_request(sample_weight=False))
         search = GridSearchCV(pipeline, {}, cv=KFold(2)).fit(X, y, sample_weight=weight)
-    expected = clone(estimator).fit(StandardScaler().fit_transform(X), y, weight)
+    expected = clone(estimator).fit(StandardScaler().fit_transform(X), y, sample_weight=weight)
     assert search.best_estimator_[-1].certificate_ == expected.certificate_

@@ -46,7 +46,7 @@ def sparse(name, load):
     X, y = load()
     ours = objective(X, y, None, getattr(mf, name)().fit(X, y))
     aim = ours + SPARSE_GAP * max(ours, 1e-12 * y.var() * len(y))
-    for tol in 10.0 ** -np.arange(5, 15):
+    for tol in 10.0 ** -np.arange(6, 13):
         if objective(X, y, None, getattr(linear_model, name)(tol=tol).fit(X, y)) <= aim:
             break
     return fit(name, X, y, intelex=False, tol=tol)

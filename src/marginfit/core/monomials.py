@@ -96,7 +96,7 @@ class Monomials:
     ) -> "Monomials":
         """All columns, and the products of up to `degree` of the `expanded` ones."""
         choose: Any = combinations if interaction_only else combinations_with_replacement
-        terms = [(column,) for column in range(len(shift))]
+        terms: list[tuple[int, ...]] = [(column,) for column in range(len(shift))]
         terms += [term for size in range(2, degree + 1) for term in choose(expanded.tolist(), size)]
         position = {term: index for index, term in enumerate(terms)}
         parents = np.array([position.get(term[:-1], -1) for term in terms])

@@ -17,7 +17,7 @@ from numba.extending import models, overload, register_model
 # Numba's own annotation keeps the typing context, which callers never pass, as an argument.
 intrinsic: Any = extending.intrinsic
 
-_FEATURES = config.CPU_FEATURES
+_FEATURES = vars(config)["CPU_FEATURES"]
 if _FEATURES is None:
     _FEATURES = binding.get_host_cpu_features().flatten()
 # Where registers are narrower, LLVM splits each vector in two.

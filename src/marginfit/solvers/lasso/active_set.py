@@ -9,7 +9,7 @@ The factor's diagonal is damped at the level of rounding. Dependent columns then
 step runs along their null direction until one of them reaches zero and is dropped.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import uint64
@@ -245,7 +245,7 @@ class ActiveSet:
         self._factor = np.empty((0, 0))
         self._order = np.empty(0, np.int64)
         # The factor's size, its alpha, the rounds since that alpha, and its damping.
-        self._state = [0, 0.0, 0, _LEAST_DAMPING]
+        self._state: list[Any] = [0, 0.0, 0, _LEAST_DAMPING]
         self.extend(gram, correlation, terms)
 
     def extend(self, gram: Array, correlation: Array, terms: Array) -> None:

@@ -63,7 +63,8 @@ class WorkingSet:
             if isinstance(old, ActiveSet):
                 old.extend(self._gram, correlation, terms)
                 return
-            self.solver = ActiveSet(self._gram, correlation, terms, self._target @ self._target)
+            null_squares = float(self._target @ self._target)
+            self.solver = ActiveSet(self._gram, correlation, terms, null_squares)
         else:
             self._gram = np.empty((0, 0))
             self.solver = Descent(self.taken, self._columns.norm[self.members], self._target, terms)
