@@ -27,13 +27,13 @@ def contenders(paths):
 
 
 def measure(name, paths, from_disk):
-    """Seconds, after a warm-up on one file, and the process's peak resident bytes (Linux)."""
+    """The best seconds after a warm-up on one file, and the process's peak resident bytes (Linux)."""
     contenders(paths[:1])[name]()
     for path in paths if from_disk else ():
         with open(path, "rb") as file:
             os.fsync(file.fileno())
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    seconds, _ = time_once(contenders(paths)[name])
+    seconds = min(time_once(contenders(paths)[name])[0] for _ in range(1 if from_disk else 2))
     peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
     return seconds, 1024 * int(peak[1])
 

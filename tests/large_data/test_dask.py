@@ -76,6 +76,11 @@ def test_machines_with_text_labels(frame, name, settings):
     assert_allclose(scores.compute(), model.decision_function(X), atol=1e-9)
 
 
+def test_correlation(arrays):
+    X, _, lazy_X, _ = arrays
+    assert_allclose(mf.pearson(lazy_X).statistic, np.corrcoef(X.T), atol=1e-10)
+
+
 def test_rows_stay_on_the_workers_and_predict_is_lazy(arrays, tmp_path):
     # Workers cannot import this module, so what they run is local, and pickled by value.
     def mark_process(block):

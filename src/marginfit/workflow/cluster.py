@@ -27,7 +27,7 @@ def connect(scheduler: str, cleanup: ExitStack) -> Any:
     """A client of the scheduler at this address, or of a new cluster on loopback if "local"."""
     try:
         from distributed import Client, LocalCluster
-        from distributed.comm import get_address_host_port
+        from distributed.comm.addressing import get_address_host_port
     except ImportError:
         raise InputError("--scheduler needs Dask: pip install 'marginfit[dask]'.") from None
     address: Any = scheduler

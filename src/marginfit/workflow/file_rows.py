@@ -91,3 +91,4 @@ class StreamedRows(Rows):
             source.skipped_rows,
         )
         self.passes += 1
+        pa.default_memory_pool().release_unused()  # Or later work would come on top of it.

@@ -69,7 +69,8 @@ class Scan(BatchDesign):
         return [*self.rows.notes, *(self._complete.notes if self._complete else ())]
 
     def reduce(self, function: Callable[..., Result], *args: Any) -> Result:
-        return self.rows.reduce(self._reader, function, args)
+        result: Any = self.rows.reduce(self._reader, function, args)
+        return result
 
     def __repr__(self) -> str:
         target = self.encoding.target.name if self.n_targets else None
