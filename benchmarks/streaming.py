@@ -27,7 +27,7 @@ def contenders(paths):
 
 
 def measure(name, paths, from_disk):
-    """The best seconds after a warm-up on one file, and the process's peak resident bytes (Linux)."""
+    """The best time after a warm-up on one file, and the peak resident bytes (Linux)."""
     contenders(paths[:1])[name]()
     for path in paths if from_disk else ():
         with open(path, "rb") as file:
