@@ -1,6 +1,11 @@
 """The one way that kernels are compiled: serial, free of the GIL, and cached on disk."""
 
+import re
+import sys
+import zlib
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -9,8 +14,28 @@ from numba.extending import register_jitable
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+@cache
+def _source(module: str) -> bytes:
+    return Path(sys.modules[module].__file__ or "").read_bytes()
+
+
+@cache
+def _stamp(module: str) -> int:
+    """A checksum of the files from which a module imports compiled code, and so on down."""
+    origins = {
+        str(getattr(value, "__module__", "")) for value in vars(sys.modules[module]).values()
+    }
+    checksum = 0
+    for origin in sorted(origins - {module}):
+        if origin.startswith("marginfit.") and re.search(rb"numba|core\.jit", _source(origin)):
+            checksum = zlib.crc32(_source(origin), checksum ^ _stamp(origin))
+    return checksum
+
+
 def _compiler(**options: Any) -> Callable[[Function], Function]:
     def decorate(function: Function) -> Function:
+        # Numba misses edits to a callee's file, so after an upgrade it would load stale code.
+        function.__qualname__ += f"_{_stamp(function.__module__):08x}"
         settings = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **options}
         try:
             return cast(Function, numba.njit(cache=True, **settings)(function))
@@ -25,6 +50,8 @@ jit = _compiler()
 # Sums may be reordered and fused, so they vectorise. NaN and infinity still propagate.
 _FAST = {"reassoc", "contract", "nsz"}
 jit_fast = _compiler(fastmath=_FAST)
+# For steps so short that counting references would cost more. Such code cannot allocate.
+jit_bare = _compiler(fastmath=_FAST, _nrt=False, forceinline=True)
 
 
 def inner(function: Function) -> Function:

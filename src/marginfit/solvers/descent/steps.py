@@ -9,7 +9,7 @@ The sum of the iterates, for their average, is kept as `SCALE_TOTAL · SUM − D
 
 import numpy as np
 
-from marginfit.core.jit import _compiler, jit
+from marginfit.core.jit import jit, jit_bare
 from marginfit.core.losses import loss_and_slope
 from marginfit.core.simd import prefetch
 from marginfit.core.types import Array
@@ -25,9 +25,6 @@ RAMP = -1.0
 _ROWS_AHEAD = 6
 _LINES_AHEAD = 24
 _SMALLEST_SCALE = 1e-4
-
-# Counting references to the arrays would cost more than a step. Such code cannot allocate.
-_jit_bare = _compiler(fastmath={"reassoc", "contract", "nsz"}, _nrt=False, forceinline=True)
 
 
 @jit
@@ -50,7 +47,7 @@ def draw_order(seed: int, n_rows: int, passes: int, replace: bool) -> Array:
     return order
 
 
-@_jit_bare
+@jit_bare
 def take_steps(
     values: Array,
     indices: Array | None,
@@ -166,7 +163,7 @@ def take_steps(
             scalars[k, INTERCEPT_TOTAL] += mass * scalars[k, INTERCEPT]
 
 
-@_jit_bare
+@jit_bare
 def _load_dense(
     values: Array, start: np.uint64, centre: Array, scale: Array, batch: Array, b: int
 ) -> None:
@@ -178,7 +175,7 @@ def _load_dense(
             batch[b, j] = values[start + np.uint64(j)]
 
 
-@_jit_bare
+@jit_bare
 def _load_sparse(
     values: Array,
     indices: Array,
@@ -209,13 +206,13 @@ def _load_sparse(
     return length
 
 
-@_jit_bare
+@jit_bare
 def _shrunk(value: float, limit: float) -> float:
     held = value if value < limit else limit
     return value - (held if held > -limit else -limit)
 
 
-@_jit_bare
+@jit_bare
 def _score(batch: Array, columns: Array | None, b: int, n: int, vectors: Array, k: int) -> float:
     score = 0.0
     for i in range(n):
@@ -223,7 +220,7 @@ def _score(batch: Array, columns: Array | None, b: int, n: int, vectors: Array, 
     return score
 
 
-@_jit_bare
+@jit_bare
 def _score_and_norm(
     batch: Array, columns: Array | None, b: int, n: int, vectors: Array, k: int, shrink: float
 ) -> tuple[float, float]:
@@ -238,7 +235,7 @@ def _score_and_norm(
     return score, norm
 
 
-@_jit_bare
+@jit_bare
 def _move(
     batch: Array, columns: Array | None, b: int, n: int, vectors: Array, k: int, move: float
 ) -> None:
@@ -246,7 +243,7 @@ def _move(
         vectors[k, SUM, i if columns is None else columns[b, i]] += move * batch[b, i]
 
 
-@_jit_bare
+@jit_bare
 def _move_and_keep(
     batch: Array,
     columns: Array | None,
