@@ -29,7 +29,7 @@ def connect(scheduler: str, cleanup: ExitStack) -> Any:
         from distributed import Client, LocalCluster
         from distributed.comm.addressing import get_address_host_port
     except ImportError:
-        raise InputError("--scheduler needs Dask: pip install 'marginfit[dask]'.") from None
+        raise InputError("--scheduler needs Dask: pip install 'dask[complete]'.") from None
     address: Any = scheduler
     if scheduler == "local":
         cluster = LocalCluster(
