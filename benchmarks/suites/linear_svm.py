@@ -86,13 +86,22 @@ def case(load, loss, memory=False):
     if X.shape[0] > 10 * X.shape[1] and loss == "squared_hinge":
         del fits["LIBLINEAR -s 1"]  # On tall data its dual solver is always the slower one.
     fits["scikit-learn"] = partial(fit_estimator, svm, X, y, loss, random_state=0)
+    if loss in ("hinge", "epsilon_insensitive") and not sparse.issparse(X) and len(y) > 10**4:
+        # Their dual descent takes seconds here even at the loosest tolerance, so it stays there.
+        peers = {f"{name} at 0.1": partial(fit, tol=0.1) for name, fit in fits.items()}
+    else:
+        peers = tightened(fits, error)
+    return Case(partial(fit_estimator, mf, X, y, loss), peers, error, X.nbytes if memory else None)
+
+
+def tightened(fits, error):
     ladders = {name: climb(fit, error) for name, fit in fits.items()}
     best, peers = min(min(ladder.values()) for ladder in ladders.values()), {}
     for name, ladder in ladders.items():
         wanted = max(best * (1 + 1e-4), min(ladder.values()))
         tol = max(tol for tol, value in ladder.items() if value <= wanted)
         peers[f"{name} at {tol:g}"] = partial(fits[name], tol=tol)
-    return Case(partial(fit_estimator, mf, X, y, loss), peers, error, X.nbytes if memory else None)
+    return peers
 
 
 def converted(convert):

@@ -9,7 +9,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.datasets import load_svmlight_file
 from support import data_file, in_batches
 
-from marginfit import LinearSVC, LinearSVR, NotSeparableError
+from marginfit import LinearSVC, LinearSVR, LinearSVRCV, NotSeparableError
 from marginfit.core.design import ArrayDesign, Design
 from marginfit.solvers import linear_svm
 from marginfit.solvers.linear_svm import wide
@@ -197,3 +197,33 @@ def test_reference_sets(name, loss, true_gap):
     X, y = load_svmlight_file(str(data_file(f"classification/{name}.svm.gz")))
     for C in (1e-3, 1.0, 1e3):
         assert true_gap(LinearSVC(C=C, loss=loss).fit(X, y), X, y) <= 1e-6
+
+
+def badly_scaled(seed, n_rows, n_columns):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((n_rows, n_columns))
+    return X * 10.0 ** rng.integers(-2, 5, n_columns), X @ rng.standard_normal(n_columns)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("epsilon", [0.0, 0.3])
+@pytest.mark.parametrize("shape", [(5, 10), (5, 40), (20, 40), (60, 3)])
+def test_nearly_exact_regressions_never_understate_their_gap(shape, epsilon, true_gap):
+    for seed in range(25):
+        X, y = badly_scaled(seed, *shape)
+        model = LinearSVR(epsilon=epsilon, warm_start=True)
+        for C in (10.0, 1000.0):
+            certificate = model.set_params(C=C).fit(X, y).certificate_
+            assert certificate.converged
+            if certificate.objective:
+                assert true_gap(model, X, y) <= certificate.gap + 1e-8
+                rounding = 1e-15 * C * (abs(X) @ abs(model.coef_) + abs(y)).sum()
+                assert certificate.gap <= 1e-6 + 2 * rounding / certificate.objective
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_search_over_c_converges_on_a_small_regression():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(60, 3))
+    y = X @ [1, -2, 0.5] + rng.normal(size=60)
+    assert LinearSVRCV().fit(X, y).certificate_.gap <= 1e-6

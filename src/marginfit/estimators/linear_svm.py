@@ -39,7 +39,7 @@ class LinearMachine(LinearModel):
         tol = check_number("tol", self.tol)
         max_iter = None if self.max_iter is None else check_count("max_iter", self.max_iter, 0)
         starts = self._starts(design, len(problems)) if warm else None
-        vars(self).pop("certificate_", None)
+        self.__dict__.pop("certificate_", None)
         in_memory = isinstance(design, ArrayDesign)
         with (
             use_threads(check_jobs(self.n_jobs)),

@@ -15,6 +15,8 @@ _SPAN = 2 * LANES
 PANEL_ROWS = 64
 # A pivot below this share of its diagonal entry is rounding noise.
 _SMALLEST_PIVOT = 1e-14
+# This share of the diagonal is added, so that rounding seldom leaves the matrix indefinite.
+_DAMPING = 2e-15
 
 
 def padded(size: int) -> int:
@@ -80,7 +82,7 @@ def load_system(gram: Array, scale: float, ridge: Array, matrix: Array, floors: 
     for row in range(len(floors)):
         for j in range(row // _SPAN * _SPAN, matrix.shape[1], LANES):
             store(matrix, (row, j), load(gram, (row, j)) * splat(scale))
-        matrix[row, row] += ridge[row]
+        matrix[row, row] += ridge[row] + _DAMPING * matrix[row, row]
         floors[row] = max(ridge[row], _SMALLEST_PIVOT * matrix[row, row])
 
 

@@ -30,11 +30,11 @@ from marginfit.solvers.linear_svm.passes import (
 
 RUNNING, CERTIFIED, STALLED, OUT_OF_STEPS, NOT_SEPARABLE = range(5)
 # The rows of a table of points, each of which holds slopes and then the intercept.
-MODEL, DIRECTION, DESCENT, BEST = range(4)
+MODEL, DIRECTION, DESCENT = range(3)
 
 _NUMBERS = (
     # The problem. `cap` bounds a dual variable, and the loss is exact at `top_stiffness`.
-    "C epsilon inset cap top_stiffness tol radius row_weight smallest_objective "
+    "C epsilon inset cap top_stiffness tol radius row_weight smallest_objective rounding "
     # The smoothing, and the stiffness to fall back on if a resumed one does not certify.
     "stiffness band growth fallback "
     # The line: the furthest step looked at, the step taken, and the slope at its start.
@@ -42,10 +42,10 @@ _NUMBERS = (
     # The certificate: the factor on the model, and Σ|β| and ‖Xᵀβ‖².
     "objective gap rescale dual_sum dual_norm "
     # Progress.
-    "in_band fullest drift lowest_smooth lowest_gap best_gap best_stiffness"
+    "in_band fullest drift last_smooth lowest_smooth lowest_gap best_gap"
 )
-_COUNTS = "positive iterations max_iter idle failed_stages status"
-_FLAGS = "squared fit_intercept searching fresh retreated"
+_COUNTS = "positive iterations best_iteration max_iter idle failed_stages status"
+_FLAGS = "squared fit_intercept searching fresh"
 STATE = np.dtype(
     [(name, "f8") for name in _NUMBERS.split()]
     + [("shares", "f8", IDLE)]
@@ -59,6 +59,9 @@ _NEAR_REACH, _FAR_REACH = 2.0, 2.0**16
 # A stage is solved once a nearly whole step gains this share of what smoothing still costs.
 _STAGE_ACCURACY = 0.1
 _PATIENCE = 6
+# A penalty this many times the last objective comes from a solve that rounding has wrecked. The
+# residuals, which are only ever updated, have then lost their digits and can certify nothing.
+_RUNAWAY = 1e8
 _EPSILON = 2.0**-52
 _WHOLE = (1.0, 1.0, 1.0, 1.0)
 
@@ -150,6 +153,8 @@ def _certify(
         1.0 if scale == math.inf else max(state.objective - dual, 0.0) / scale if scale else 0.0
     )
     state.dual_norm = norm
+    if not penalty <= _RUNAWAY * state.last_smooth:
+        state.gap = math.inf
 
     smooth = penalty + 0.5 * state.stiffness * squares
     if beyond:
@@ -168,11 +173,17 @@ def review(
     While that is RUNNING, True asks for Newton's system to be solved for the DESCENT point,
     minus the gradient. False means that the DIRECTION is already written.
     """
-    model, best, descent = points[MODEL], points[BEST], points[DESCENT]
+    model, descent = points[MODEL], points[DESCENT]
     smooth, smoothing_gap = _certify(state, model, shift, vectors, tally, worst)
     filling, state.in_band = tally[IN_BAND] > state.fullest, tally[IN_BAND]
     state.drift = 0.0 if state.fresh else state.drift + tally[CHANGED]
-    if state.gap <= state.tol:
+    # Room is left for what rounding the predictions may add to the gap.
+    scale = max(state.objective, state.smallest_objective)
+    aim = max(state.tol - state.rounding / scale, 0.1 * state.tol) if scale else state.tol
+    state.last_smooth = smooth
+    if state.gap == math.inf:
+        state.status = STALLED
+    elif state.gap <= aim:
         state.status = CERTIFIED
     elif (
         math.inf == state.C
@@ -185,9 +196,7 @@ def review(
     if state.status != RUNNING:
         return False
     if state.gap < state.best_gap:
-        state.best_gap, state.best_stiffness = state.gap, state.stiffness
-        for j in range(len(model)):
-            best[j] = model[j]
+        state.best_gap, state.best_iteration = state.gap, state.iterations
     improved = smooth < state.lowest_smooth * (1 - 1e-14) or state.gap < 0.7 * state.lowest_gap
     # A step that only brings another row into the band gains next to nothing, yet is needed.
     state.idle = 0 if improved or filling else state.idle + 1
@@ -202,16 +211,25 @@ def review(
         and -state.slope < _STAGE_ACCURACY * min(smoothing_gap, smooth)
     )
     stuck = state.idle >= _PATIENCE
-    allowed = 0.5 * state.tol * max(state.objective, state.smallest_objective)
-    too_smooth = smoothing_gap >= allowed and state.stiffness < state.top_stiffness
+    too_smooth = smoothing_gap >= 0.5 * aim * scale and state.stiffness < state.top_stiffness
     state.failed_stages += stuck
-    if state.fallback or (stuck and (not too_smooth or state.failed_stages > _PATIENCE)):
-        return _go_back(state, model, best, points[DIRECTION])
+    if stuck and (not too_smooth or state.failed_stages > _PATIENCE):
+        state.status = STALLED
+        return False
+    state.iterations += 1
+    if state.fallback:  # The resumed stiffness did not certify: soften it, and measure again.
+        set_stiffness(state, state.fallback)
+        state.fallback = 0.0
+        for j in range(len(model)):
+            points[DIRECTION, j] = 0.0
+        return False
     added = 0.0
     if too_smooth and (exact or close or stuck):
         # While no row changes its slot, the path is smooth and may be followed ever faster.
         on_course = exact and not state.searching
         state.growth = min(_GROWTH * state.growth, _TOP_GROWTH) if on_course else _GROWTH
+        if state.inset:  # Shortfalls far below the inset would only lose their digits.
+            state.growth = min(state.growth, max(3 * worst / state.inset, _GROWTH))
         added = min(state.stiffness * state.growth, state.top_stiffness) - state.stiffness
         set_stiffness(state, state.stiffness + added)
     else:
@@ -219,31 +237,15 @@ def review(
         closer = state.closer_reach if state.searching else 0.0
         state.searching, state.reach = True, closer or (_FAR_REACH if lost else _NEAR_REACH)
     for j in range(len(model)):
-        pull = _pull(state, vectors, j, _WHOLE)
+        inside, beyond = vectors[0, j] + vectors[1, j], vectors[2, j] + vectors[3, j]
+        pull = state.stiffness * inside + (state.cap * beyond if beyond else 0.0)
         value = pull - model[j] if j < len(shift) else pull
         # A whole step answers only the added stiffness. What is left of the old gradient may
         # point where no row in the band resists, and would carry the step far away.
         if added and not exact:
-            value = added * (vectors[0, j] + vectors[1, j])
+            value = added * inside
         descent[j] = points[DIRECTION, j] = value * (j < len(shift) or state.fit_intercept)
-    state.iterations += 1
     return True
-
-
-@inner
-def _go_back(state: Any, model: Array, best: Array, step: Array) -> bool:
-    """Soften a resumed stiffness, or return once to the best point that rounding allowed."""
-    if state.fallback:
-        set_stiffness(state, state.fallback)
-        state.fallback = 0.0
-    elif state.retreated or state.gap <= 4 * state.best_gap:
-        state.status = STALLED
-    else:
-        set_stiffness(state, state.best_stiffness)
-        state.retreated, state.tol = True, 4 * state.best_gap
-    for j in range(len(model)):
-        step[j] = best[j] - model[j]
-    return False
 
 
 @inner

@@ -15,6 +15,7 @@ import numpy as np
 
 from marginfit.core.certificate import Certificate, relative_gap
 from marginfit.core.design import ArrayDesign
+from marginfit.core.jit import jit
 from marginfit.core.progress import Advance
 from marginfit.core.threads import checkpoint
 from marginfit.core.types import Array
@@ -44,6 +45,8 @@ _FIRST_SWEEPS, _SWEEPS_PER_ROUND = 3, 60
 # Rows further than this from moving, in units of the margin, never join a later round.
 _FURTHEST = 0.25
 _VALUES_PER_CALL = 2**28
+
+_add_rows = jit(add_rows)
 
 
 def prepare(design: ArrayDesign, survey: Survey) -> ArrayDesign:
@@ -117,7 +120,8 @@ class _Descent:
         beta = self.beta[self.support]
         negative = (beta < 0).view(np.uint8)
         self.sides.fill(0.0)
-        add_rows(*self.matrix, self.shift, self.support.view(np.uint64), beta, negative, self.sides)
+        rows = self.support.view(np.uint64)
+        _add_rows(*self.matrix, self.shift, rows, beta, negative, self.sides)
         shares, totals = np.ones(2), np.abs(self.sides[:, -1])
         if problem.fit_intercept and totals.any():
             shares[totals.argmax()] = totals.min() / totals.max()
@@ -136,7 +140,7 @@ class _Descent:
         scale, heavy = self._scale_columns(self.lists[1, :n_free] if len(self.support) else rows)
         centre = self.w[heavy] / scale[heavy]
         # Light columns follow the dual point at once; heavy ones lag behind at their centre.
-        np.add(*self.sides, out=self.w)
+        np.add(self.sides[0], self.sides[1], out=self.w)
         lag = np.where(heavy < len(self.shift), 1 - scale[heavy] ** 2, 1.0)
         self.w[heavy] = scale[heavy] * self.w[heavy] + lag * centre
         working = self.shift, rows, scale, self.records, self.loss

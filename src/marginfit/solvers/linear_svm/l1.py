@@ -82,8 +82,8 @@ def _lasso_rows(design: Design, positive: int, model: Array) -> Design:
     """The regression of the signs on the rows that fall short."""
     if not isinstance(design, ArrayDesign):
         return MappedDesign(design, partial(_as_regression, positive, model), design.n_columns)
-    X, y, weight, _ = _as_regression(positive, model, Block(design.X, design.y, design.weight, 0))
-    whole, short = ArrayDesign(X, y, weight), np.flatnonzero(weight)
+    block = _as_regression(positive, model, Block(design.X, design.y, design.weight, 0))
+    whole, short = ArrayDesign(block.X, block.y, block.weight), np.flatnonzero(row_weights(block))
     return whole.take(short) if design.is_sparse or 5 * len(short) < design.n_rows else whole
 
 
@@ -146,7 +146,7 @@ def solve_l1(
     converged = gap <= max(tol, ROUNDING_FLOOR if idle >= _PATIENCE else 0.0)
     certificate = Certificate(objective, gap, converged, steps, "proximal Newton")
     duals = np.concatenate(
-        design.reduce(_block_duals, positive, model, factors) if with_dual else [[]]
+        design.reduce(_block_duals, positive, model, factors) if with_dual else [np.empty(0)]
     )
     support = np.flatnonzero(duals)
     return MarginSolution(model[:-1], float(model[-1]), certificate, support, duals[support])

@@ -1,6 +1,6 @@
 """Kernels on chosen rows of a shifted matrix with a last column of ones.
 
-Each takes the matrix as two arguments, `dense` and `csr`, of which one is None: Numba then
+Most take the matrix as two arguments, `dense` and `csr`, of which one is None: Numba then
 compiles only the branch that applies. Only stored values of a CSR matrix are shifted.
 """
 
@@ -11,7 +11,6 @@ import numpy as np
 from marginfit.core.jit import inner, jit
 from marginfit.core.simd import LANES, load, load64, mul_add, prefetch, splat, store, total
 from marginfit.core.types import Array, Matrix
-from marginfit.solvers.linear_svm.blocked import PANEL_ROWS, add_products
 
 # The rows ahead of the current one that a gather starts to load.
 _LOOKAHEAD = 6
@@ -30,7 +29,7 @@ def _vector_columns(dense: Array) -> int:
     return dense.shape[1] // LANES * LANES if dense.strides[1] == dense.itemsize else 0
 
 
-@jit
+@inner
 def multiply(dense: Any, csr: Any, shift: Array, vector: Array, first: int, out: Array) -> None:
     """out = the products of `len(out)` rows, from `first`, with the vector."""
     n_columns = len(shift)
@@ -59,7 +58,7 @@ def multiply(dense: Any, csr: Any, shift: Array, vector: Array, first: int, out:
             out[k] = even + odd
 
 
-@jit
+@inner
 def add_rows(
     dense: Any, csr: Any, shift: Array, rows: Array, factors: Array, slots: Array, sums: Array
 ) -> None:
@@ -84,46 +83,32 @@ def add_rows(
 
 
 @inner
-def add_gram(
-    dense: Any,
-    csr: Any,
-    shift: Array,
-    rows: Array,
-    weight: Array,
-    sign: float,
-    panel: Array,
-    gram: Array,
+def add_sparse_gram(
+    csr: Any, shift: Array, rows: Array, weight: Array, sign: float, centred: Array, gram: Array
 ) -> None:
     """Add sign * weight * the outer product of each row to the upper triangle of `gram`."""
-    if dense is not None:
-        for top in range(0, len(rows), PANEL_ROWS):
-            count = min(PANEL_ROWS, len(rows) - top)
-            for k in range(count):
-                panel[k, len(shift)] = np.sqrt(weight[rows[top + k]])
-            _fill_panel(dense, shift, rows[top : top + count], panel)
-            add_products(panel[:count], np.intp(0), len(shift) + 1, sign, gram)
-    if csr is not None:
-        values, columns, pointers = csr
-        centred, ones = panel[0], np.uint64(len(shift))
-        for row in rows:
-            first, scale = np.uint64(pointers[row]), sign * weight[row]
-            stored = np.uint64(pointers[row + np.uint64(1)]) - first
-            for k in range(stored):
-                centred[k] = values[first + k] - shift[columns[first + k]]
-            for k in range(stored):
-                column, factor = columns[first + k], scale * centred[k]
-                for other in range(k, stored):
-                    gram[column, columns[first + other]] += factor * centred[other]
-                gram[column, ones] += factor
-            gram[ones, ones] += scale
+    values, columns, pointers = csr
+    ones = np.uint64(len(shift))
+    for row in rows:
+        first, scale = np.uint64(pointers[row]), sign * weight[row]
+        stored = np.uint64(pointers[row + np.uint64(1)]) - first
+        for k in range(stored):
+            centred[k] = values[first + k] - shift[columns[first + k]]
+        for k in range(stored):
+            column, factor = columns[first + k], scale * centred[k]
+            for other in range(k, stored):
+                gram[column, columns[first + other]] += factor * centred[other]
+            gram[column, ones] += factor
+        gram[ones, ones] += scale
 
 
 @inner
-def _fill_panel(dense: Array, shift: Array, rows: Array, panel: Array) -> None:
-    """Write shifted rows, each times the value that its place in the column of ones holds."""
+def fill_panel(dense: Array, shift: Array, rows: Array, weight: Array, panel: Array) -> None:
+    """Write the shifted rows, each times the root of its weight."""
     n_columns, whole = np.uint64(len(shift)), _vector_columns(dense)
     for k in range(len(rows)):
-        row, root = rows[k], panel[k, n_columns]
+        row = rows[k]
+        root = panel[k, n_columns] = np.sqrt(weight[row])
         for j in range(0, whole, LANES):
             store(panel, (k, j), (load64(dense, (row, j)) - load(shift, j)) * splat(root))
         for column in range(np.uint64(whole), n_columns):

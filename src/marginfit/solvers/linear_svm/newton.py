@@ -23,6 +23,7 @@ from marginfit.core.separation import require_separable
 from marginfit.core.threads import checkpoint
 from marginfit.core.types import Array
 from marginfit.solvers.linear_svm import control
+from marginfit.solvers.linear_svm.audit import audit, residual_error
 from marginfit.solvers.linear_svm.blocked import (
     PANEL_ROWS,
     factorise,
@@ -60,7 +61,8 @@ from marginfit.solvers.margin_problem import (
 
 _MOST_STEPS = 100_000
 _STEPS_PER_CALL = 50
-_INSET = 1e-4
+# The tube's first inset as a share of ε·tol, and the share of `tol` that a second may cost.
+_INSET, _INSET_COST = 1e-4, 0.4
 # Up to these sizes, Python's share of a step would exceed what threads save.
 _SMALL_COLUMNS, _SMALL_VALUES = PANEL_ROWS - 1, 2**19
 # The first stiffness, as a multiple of 1/radius², and the first band of a warm start.
@@ -78,7 +80,9 @@ def is_small(design: Design) -> bool:
     )
 
 
-def new_state(survey: Survey, problem: MarginProblem, tol: float, max_iter: int | None) -> Any:
+def new_state(
+    survey: Survey, problem: MarginProblem, tol: float, max_iter: int | None, inset: float
+) -> Any:
     """The record that steers a solve, before a stiffness is set."""
     state = np.zeros(1, control.STATE)[0]
     C, regression = problem.C, problem.positive is None
@@ -92,11 +96,12 @@ def new_state(survey: Survey, problem: MarginProblem, tol: float, max_iter: int 
         max(tol, SMALLEST_TOL),
         _MOST_STEPS if max_iter is None else max_iter,
     )
-    state["best_gap"], state["growth"] = math.inf, 1.0
+    state["best_gap"], state["last_smooth"], state["growth"] = math.inf, math.inf, 1.0
     if regression and not problem.squared:
         # Rows on the tube's edge then end inside it, where rounding times C costs nothing.
-        state["inset"] = _INSET * min(tol, 1e-6) * problem.epsilon
-        state["epsilon"] -= state["inset"]
+        state["inset"], state["epsilon"] = inset, problem.epsilon - inset
+        if not problem.epsilon:
+            state["rounding"] = C * survey.weight * residual_error(survey)
     if regression:
         state["smallest_objective"] = 1e-13 * C * survey.weight * unit ** (1 + problem.squared)
     return state
@@ -113,16 +118,16 @@ def _gentle(stiffness: float, survey: Survey, row_weight: float) -> float:
 
 
 def _begin(
-    state: Any, survey: Survey, problem: MarginProblem, start: MarginSolution | None
+    state: Any, survey: Survey, problem: MarginProblem, start: MarginSolution | None, gently: bool
 ) -> Array:
     """Set the first stiffness, and return the points, whose direction leads to the start."""
-    points = np.zeros((4, len(survey.shift) + 1))
+    points = np.zeros((3, len(survey.shift) + 1))
     regression = problem.positive is None
     unit = (survey.target_spread or 1.0) if regression else 1.0
     stiffness = 2 * problem.C if problem.squared else 0.5 * problem.C / unit
     if start is not None and not problem.squared:
         stiffness = problem.C / (_WARM_BAND * unit)
-    if not regression and not (start is not None and problem.squared):
+    if gently and not (start is not None and problem.squared):
         stiffness = _gentle(stiffness, survey, state["row_weight"])
     if start is None:
         points[DIRECTION, -1] = survey.target_mean if regression else 0.0
@@ -151,7 +156,7 @@ def _iterate_small(
     X: Array, shift: Array, rows: Rows, state: Any, points: Array, sums: Sums, bins: Array
 ) -> None:
     """The loop of `_iterate`, for at most `_STEPS_PER_CALL` steps on a small design."""
-    size, first, last = len(shift) + state.fit_intercept, np.intp(0), len(X)
+    size, first, last = len(shift) + state.fit_intercept, int(np.intp(0)), len(X)
     factor, ridge, floors = np.zeros(sums.gram.shape), np.empty(size), np.empty(size)
     for _ in range(_STEPS_PER_CALL):
         probe(X, None, shift, rows, first, last, points[DIRECTION], state, bins)
@@ -173,7 +178,8 @@ def _iterate(design: Design, survey: Survey, state: Any, points: Array, advance:
     width = (
         0 if in_memory and design.n_columns > MOST_GRAM_COLUMNS else padded(design.n_columns + 1)
     )
-    walker: Any = (MemoryWalker if in_memory else StreamWalker)(design, survey, state, width)
+    kind: Any = MemoryWalker if in_memory else StreamWalker
+    walker = kind(design, survey, state, width)
     factor, ridge = np.zeros((width, width)), np.empty(design.n_columns + state["fit_intercept"])
     while state["status"] == RUNNING:
         take_step(state, points, walker.probe(points))
@@ -183,10 +189,28 @@ def _iterate(design: Design, survey: Survey, state: Any, points: Array, advance:
             _set_ridge(state, ridge)
             factorise(sums.gram, state["stiffness"], ridge, factor)
             substitute(factor, points[DIRECTION, : len(ridge)])
-        elif unsolved:
+        elif unsolved and isinstance(design, ArrayDesign):
             solve_wide_system(design, survey.shift, walker.rows, state, points[DIRECTION])
         advance(0, state["gap"])
     return walker
+
+
+def _attempt(
+    design: Design, survey: Survey, state: Any, points: Array, with_dual: bool, advance: Advance
+) -> tuple[Array, Array]:
+    """Step until the status changes, and return the support and its dual variables."""
+    none = np.empty(0, np.intp), np.empty(0)
+    if not (isinstance(design, ArrayDesign) and is_small(design)):
+        walker = _iterate(design, survey, state, points, advance)
+        return walker.duals() if with_dual else none
+    weight = np.ones(design.n_rows) if design.weight is None else design.weight
+    rows = new_rows(design.y[:, 0], weight, state["positive"])
+    sums, bins = new_sums(design.n_columns, padded(design.n_columns + 1)), new_bins()
+    while state["status"] == RUNNING:
+        checkpoint()
+        _iterate_small(design.X, survey.shift, rows, state, points, sums, bins)
+        advance(0, state["gap"])
+    return dual_variables(rows, state) if with_dual else none
 
 
 def solve_newton(
@@ -200,31 +224,41 @@ def solve_newton(
     advance: Advance,
 ) -> MarginSolution:
     """Solve the problem. A small design must be a writable float64 array in C order."""
-    state = new_state(survey, problem, tol, max_iter)
-    points = _begin(state, survey, problem, start)
-    n_columns, width = design.n_columns, padded(design.n_columns + 1)
-    duals = np.empty(0, np.intp), np.empty(0)
-    if isinstance(design, ArrayDesign) and is_small(design):
-        weight = np.ones(design.n_rows) if design.weight is None else design.weight
-        rows = new_rows(design.y[:, 0], weight, state["positive"])
-        sums, bins = new_sums(n_columns, width), new_bins()
-        while state["status"] == RUNNING:
-            checkpoint()
-            _iterate_small(design.X, survey.shift, rows, state, points, sums, bins)
-            advance(0, state["gap"])
-        duals = dual_variables(rows, state) if with_dual else duals
-    else:
-        walker = _iterate(design, survey, state, points, advance)
-        duals = walker.duals() if with_dual else duals
 
-    if state["status"] == control.NOT_SEPARABLE:
-        require_separable(state["dual_sum"], state["dual_norm"], survey.radius)
-    gap = float(state["gap"])
-    floor = (
-        ROUNDING_FLOOR if state["status"] == control.STALLED or state["retreated"] else SMALLEST_TOL
-    )
-    objective, steps = float(state["objective"]), int(state["iterations"])
-    certificate = Certificate(objective, gap, gap <= max(tol, floor), steps, "primal Newton")
-    model = points[MODEL] * state["rescale"]
-    intercept = float(model[-1] - model[:-1] @ survey.shift)
-    return MarginSolution(model[:-1], intercept, certificate, *duals, float(state["stiffness"]))
+    def solve(
+        start: MarginSolution | None, inset: float, gently: bool, steps: int | None
+    ) -> tuple[MarginSolution, Any]:
+        stalled = False
+        while True:
+            state = new_state(survey, problem, tol, steps, inset)
+            points = _begin(state, survey, problem, start, gently)
+            duals = _attempt(design, survey, state, points, with_dual, advance)
+            stalled, repeated = stalled or state["status"] == control.STALLED, stalled
+            if repeated or not stalled or state["gap"] <= max(tol, 2 * state["best_gap"]):
+                break
+            # Steps that rounding led astray spoil the residuals too, so the way back to the best
+            # point is from the start.
+            steps = int(state["best_iteration"])
+        if state["status"] == control.NOT_SEPARABLE:
+            require_separable(state["dual_sum"], state["dual_norm"], survey.radius)
+        model = points[MODEL] * state["rescale"]
+        coef, intercept = model[:-1], float(model[-1] - model[:-1] @ survey.shift)
+        objective, gap, rounding = float(state["objective"]), float(state["gap"]), 0.0
+        if problem.positive is None:
+            objective, gap, rounding = audit(design, survey, problem, state, coef, intercept)
+        converged = gap - rounding <= max(tol, ROUNDING_FLOOR if stalled else SMALLEST_TOL)
+        steps = int(state["iterations"])
+        certificate = Certificate(objective, gap, converged, steps, "primal Newton")
+        solution = MarginSolution(coef, intercept, certificate, *duals, float(state["stiffness"]))
+        return solution, state if stalled and not converged else None
+
+    regression, accuracy = problem.positive is None, min(tol, 1e-6)
+    epsilon = 0.0 if problem.squared else problem.epsilon
+    first, stall = solve(start, _INSET * accuracy * epsilon, not regression, max_iter)
+    if stall is None or (start is None and not regression):
+        return first
+    # A tube that holds every row is reached at shortfalls that are lost in the digits of ε,
+    # unless its inset is the widest that the gap can pay for.
+    affordable = _INSET_COST * accuracy * (first.coef @ first.coef / 2) / (stall["dual_sum"] or 1.0)
+    second, _ = solve(None, min(affordable, 0.01 * epsilon), True, max_iter)
+    return min(first, second, key=lambda solution: solution.certificate.gap or 0.0)

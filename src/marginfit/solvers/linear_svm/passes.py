@@ -12,8 +12,8 @@ import numpy as np
 
 from marginfit.core.jit import inner, inner_fast, jit
 from marginfit.core.types import Array
-from marginfit.solvers.linear_svm.blocked import PANEL_ROWS
-from marginfit.solvers.linear_svm.matrix import add_gram, add_rows, multiply
+from marginfit.solvers.linear_svm.blocked import PANEL_ROWS, add_products
+from marginfit.solvers.linear_svm.matrix import add_rows, add_sparse_gram, fill_panel, multiply
 
 # Each row adds to one of four slots, or to none. An odd slot is on the negative side.
 BAND, CAPPED, IDLE = 0, 2, 4
@@ -66,7 +66,7 @@ def _add_kinks(rows: Rows, first: int, last: int, side: float, state: Any, bins:
             for edge in range(1 - at_zero, 1 + at_cap):
                 share = abs((start - band if edge else start) / fall)
                 change = 1.0 if (fall > 0) == edge else -1.0
-                leading = np.float64(share).view(np.int64) >> 52 - _OCTAVE_BITS
+                leading: Any = np.float64(share).view(np.int64) >> 52 - _OCTAVE_BITS
                 place = min(max(leading - _FIRST_BIN + 1, 1), N_BINS)
                 bins[place, CURVATURE] += change * bend
                 bins[place, MOMENT] += change * bend * share
@@ -169,8 +169,16 @@ def measure(
             n_left += np.uint64((new >= CAPPED) & (old < CAPPED))
         add_rows(dense, csr, shift, members[:n_members], factors, places, sums.vectors)
         for leaving in range(2 if len(sums.gram) else 0):
-            moved = left[:n_left] if leaving else entered[:n_entered]
-            add_gram(dense, csr, shift, moved, weight, 1.0 - 2 * leaving, panel, sums.gram)
+            moved, sign = left[:n_left] if leaving else entered[:n_entered], 1.0 - 2 * leaving
+            if csr is not None:
+                add_sparse_gram(csr, shift, moved, weight, sign, panel[0], sums.gram)
+            if dense is not None:
+                for start in range(0, len(moved), PANEL_ROWS):
+                    some = moved[start : start + PANEL_ROWS]
+                    fill_panel(dense, shift, some, weight, panel)
+                    add_products(
+                        panel[: len(some)], int(np.intp(0)), len(shift) + 1, sign, sums.gram
+                    )
     sums.tally[IN_BAND] += in_band
     sums.tally[CHANGED] += changed
     return worst

@@ -70,9 +70,9 @@ def heavy_level(squares: Array, share: float, floor: float) -> float:
     light = 0.0
     for value in squares:
         if value > 0.5 * floor:
-            exponent = np.float64(value).view(np.uint64) >> np.uint64(52)
-            counts[exponent] += 1
-            sums[exponent] += value
+            octave = np.float64(value).view(np.uint64) >> np.uint64(52)
+            counts[octave] += 1
+            sums[octave] += value
         else:
             light += value
     sums[0] += light
@@ -102,7 +102,7 @@ def choose_rows(
         rows[n_rows] = free[n_free] = row
         n_rows += uint64((weight > 0) & ~resting)
         n_free += uint64(~(at_zero | at_cap))
-    return np.intp(n_rows), np.intp(n_free)
+    return int(np.intp(n_rows)), int(np.intp(n_free))
 
 
 @jit_fast
@@ -218,7 +218,7 @@ def _sweep(
     gap = hinge + products
     if one_sided and worst < 0.5:  # The model may be rescaled to have no loss.
         gap = min(gap, worst * total + overlap)
-    return np.intp(kept), gap, np.sqrt(violations / max(moved, i1)), gains / max(moved, i1)
+    return int(np.intp(kept)), gap, np.sqrt(violations / max(moved, i1)), gains / max(moved, i1)
 
 
 @jit

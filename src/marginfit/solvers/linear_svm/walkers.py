@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from marginfit.core.design import ArrayDesign, Block, Design, merge_all
+from marginfit.core.jit import jit
 from marginfit.core.threads import checkpoint, map_tasks, split_range, thread_count
 from marginfit.core.types import Array
 from marginfit.solvers.linear_svm.control import DIRECTION, MODEL, reset_sums
@@ -34,6 +35,8 @@ _WORK_PER_CALL = 2**31
 _VALUES_PER_LANE = 2**18
 # A step below this share of the model only refines it.
 _REFINEMENT = 1e-9
+
+_multiply = jit(multiply)
 
 
 def new_bins() -> Array:
@@ -108,7 +111,7 @@ def _block_rows(block: Block, shift: Array, terms: list[Array], state: Any) -> R
     rows = new_rows(block.y[:, 0], row_weights(block), state["positive"])
     for term in terms:
         if term.any():
-            multiply(*operands(block.X), shift, term, 0, rows.motion)
+            _multiply(*operands(block.X), shift, term, 0, rows.motion)
             np.subtract(rows.residual, rows.motion, out=rows.residual)
     rows.motion.fill(0.0)
     return rows
@@ -129,7 +132,7 @@ def _stepped_rows(
     rows = _block_rows(block, shift, terms, states[0])
     classify(rows, states[1])
     if direction.any():
-        multiply(*operands(block.X), shift, direction, 0, rows.motion)
+        _multiply(*operands(block.X), shift, direction, 0, rows.motion)
     return rows
 
 
