@@ -198,7 +198,8 @@ def test_weights_are_routed_through_a_searched_pipeline(estimator):
     with config_context(enable_metadata_routing=True):
         last = clone(estimator).set_fit_request(sample_weight=True)
         scaler = StandardScaler().set_fit_request(sample_weight=False)
-        pipeline = make_pipeline(scaler, last.set_score_request(sample_weight=False))
-        search = GridSearchCV(pipeline, {}, cv=KFold(2)).fit(X, y, sample_weight=weight)
+        pipeline = make_pipeline(scaler, last.set_score_request(sample_weight=True))
+        search = GridSearchCV(pipeline, {}, cv=KFold(2), error_score="raise")
+        search.fit(X, y, sample_weight=weight)
     expected = clone(estimator).fit(StandardScaler().fit_transform(X), y, sample_weight=weight)
     assert search.best_estimator_[-1].certificate_ == expected.certificate_

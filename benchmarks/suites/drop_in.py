@@ -38,9 +38,10 @@ def case(name, n_rows, n_columns, form, method):
     ours, theirs = (getattr(each, name)(**SETTINGS.get(name, {})) for each in (mf, library))
     if method == "fit":
         return Case(
-            partial(ours.fit, X, y, weight), {"scikit-learn": partial(theirs.fit, X, y, weight)}
+            partial(ours.fit, X, y, sample_weight=weight),
+            {"scikit-learn": partial(theirs.fit, X, y, sample_weight=weight)},
         )
-    ours.fit(X, y, weight), theirs.fit(X, y, weight)
+    ours.fit(X, y, sample_weight=weight), theirs.fit(X, y, sample_weight=weight)
     return Case(partial(ours.predict, X), {"scikit-learn": partial(theirs.predict, X)})
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from narwhals.dependencies import is_pandas_dataframe
 from scipy import sparse
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
@@ -41,6 +42,8 @@ def as_matrix(X: Any, estimator: Any = None) -> Matrix:
     if _is_plain(X, 2) and X.dtype in _FLOATS:
         return X
     require_in_memory(X, "This" if estimator is None else type(estimator).__name__)
+    if (numbers := _frame_numbers(X)) is not None:
+        return numbers
     if np.ma.is_masked(X):
         raise InputError("X has masked values. Remove or impute them.")
     if not (sparse.issparse(X) and _is_ready_sparse(X)):
@@ -56,6 +59,16 @@ def as_matrix(X: Any, estimator: Any = None) -> Matrix:
         X = X.copy()
         X.sum_duplicates()
     return X
+
+
+def _frame_numbers(X: Any) -> Array | None:
+    """A pandas frame of NumPy numbers as an array; scikit-learn's checks take milliseconds."""
+    if not (is_pandas_dataframe(X) and X.size):
+        return None
+    kinds = set(X.dtypes.to_numpy())
+    if not all(isinstance(kind, np.dtype) and kind.kind in "fiub" for kind in kinds):
+        return None
+    return X.to_numpy(np.float32 if kinds == {_FLOATS[1]} else np.float64)
 
 
 def _is_ready_sparse(X: Any) -> bool:
