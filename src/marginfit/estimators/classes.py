@@ -63,6 +63,15 @@ def weigh_classes(class_weight: Any, classes: Array, totals: Array) -> Array:
     return np.array([check_number("class_weight", class_weight.get(c, 1.0)) for c in labels])
 
 
+def _encode(labels: Array) -> tuple[Array, Array]:
+    """The sorted classes and each label's position; two numeric classes need no sorting."""
+    if labels.dtype.kind in "fiub" and (low := labels.min()) < (high := labels.max()):
+        is_high = labels == high
+        if (is_high | (labels == low)).all():
+            return np.array([low, high]), is_high.astype(np.intp)
+    return np.unique(labels, return_inverse=True)
+
+
 def as_labelled(estimator: Any, X: Any, y: Any, sample_weight: Any, class_weight: Any) -> Labelled:
     """The design for a classifier.
 
@@ -71,7 +80,7 @@ def as_labelled(estimator: Any, X: Any, y: Any, sample_weight: Any, class_weight
     """
     require_target(estimator, y)
     matrix = check_features(estimator, X, reset=True)
-    classes, codes = np.unique(as_labels(y, matrix.shape[0]), return_inverse=True)
+    classes, codes = _encode(as_labels(y, matrix.shape[0]))
     weight = check_weights(sample_weight, len(codes))
     totals = np.bincount(codes, weight).astype(np.float64)
     factors = weigh_classes(class_weight, classes, totals)

@@ -9,7 +9,7 @@ from marginfit.workflow.wording import quoted, series
 
 LEAK_SHARE = 0.8
 _MOST_BINS = 32
-_ROWS_IN_A_BIN = 10
+ROWS_IN_A_BIN = 10
 _LEAST_BINNED_ROWS = 100
 _LEAST_REPEATS = 3
 _LEAST_OTHER_VALUES = 10
@@ -42,7 +42,7 @@ def explained_alone(cells: Array, y: Array, has_classes: bool) -> float:
         return _between_groups(cells + 1, y, has_classes) if len(y) else 0.0
     known = np.isfinite(cells)
     x, y = cells[known], y[known]
-    if len(x) < _ROWS_IN_A_BIN or x.min() == x.max() or y.min() == y.max():
+    if len(x) < ROWS_IN_A_BIN or x.min() == x.max() or y.min() == y.max():
         return 0.0
     share = 0.0
     if not (has_classes and y.max() > 1):
@@ -50,7 +50,7 @@ def explained_alone(cells: Array, y: Array, has_classes: bool) -> float:
         a, b = a / np.abs(a).max(), b / np.abs(b).max()
         share = 1 - (1 - (a @ b) ** 2 / ((a @ a) * (b @ b))) * (len(x) - 1) / (len(x) - 2)
     if has_classes or len(x) >= _LEAST_BINNED_ROWS:
-        bins = min(_MOST_BINS, max(2, len(x) // _ROWS_IN_A_BIN))
+        bins = min(_MOST_BINS, max(2, len(x) // ROWS_IN_A_BIN))
         edges = np.sort(x)[len(x) * np.arange(1, bins) // bins]
         # A value that equals an edge gets a bin of its own, which suits counts and indicators.
         groups = np.searchsorted(edges, x)

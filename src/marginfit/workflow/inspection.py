@@ -14,7 +14,12 @@ from marginfit.stats.collinearity import collinearity
 from marginfit.stats.correlation import pearson, spearman
 from marginfit.workflow import roles
 from marginfit.workflow.cells import MICROSECONDS_A_DAY, is_missing, kind_of, labels, numbers
-from marginfit.workflow.checks import explained_alone, leak_findings, sentinel_findings
+from marginfit.workflow.checks import (
+    ROWS_IN_A_BIN,
+    explained_alone,
+    leak_findings,
+    sentinel_findings,
+)
 from marginfit.workflow.findings import fewer_rows
 from marginfit.workflow.inspection_result import ColumnFacts, Inspection
 from marginfit.workflow.options import TableOptions, make_options
@@ -213,6 +218,10 @@ def _explain(result: Inspection, table: pa.Table, target: str, options: TableOpt
     has_classes = result.columns[target].kind == "text"
     y = cells(target)
     known = ~is_missing(table, target, options.na) & np.isfinite(y)
+    if (
+        known.sum() < ROWS_IN_A_BIN
+    ):  # Too few to judge, which is not the same as explaining nothing.
+        return
     others = (name for name in result.columns if name != target)
     shares = {name: explained_alone(cells(name)[known], y[known], has_classes) for name in others}
     for name, share in shares.items():

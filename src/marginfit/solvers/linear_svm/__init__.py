@@ -1,6 +1,7 @@
 """Linear support vector machines: the choice of a method for the data's shape."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
@@ -9,7 +10,7 @@ import numpy as np
 from marginfit.core.design import ArrayDesign, Design
 from marginfit.core.memory import require_memory
 from marginfit.core.progress import Advance, silent
-from marginfit.core.threads import map_tasks, thread_count
+from marginfit.core.threads import map_tasks, serial_blas, thread_count
 from marginfit.solvers.linear_svm.descent import prepare, solve_descent
 from marginfit.solvers.linear_svm.newton import MOST_GRAM_COLUMNS, is_small, solve_newton
 from marginfit.solvers.linear_svm.survey import survey_design
@@ -87,13 +88,27 @@ def solve_linear_svms(
     Without `with_dual`, the solutions may leave out their dual variables, and nothing that
     grows with the rows leaves the design's `reduce`.
     """
-    first = problems[0]
     if isinstance(design, ArrayDesign):
         design = _standard_form(design)
     else:
         job = f"A linear SVM on a stream of {design.n_columns:,} columns"
         remedy = "Load the rows into memory, where wide data needs no Gram matrix."
         require_memory(8 * (3 + 2 * thread_count()) * design.n_columns**2, job, remedy)
+    is_tiny = isinstance(design, ArrayDesign) and is_small(design)
+    with nullcontext() if is_tiny else serial_blas():
+        return _solve_each(design, problems, tol, max_iter, starts, with_dual, advance)
+
+
+def _solve_each(
+    design: Design,
+    problems: Sequence[MarginProblem],
+    tol: float,
+    max_iter: int | None,
+    starts: Sequence[MarginSolution] | None,
+    with_dual: bool,
+    advance: Advance,
+) -> list[MarginSolution]:
+    first = problems[0]
     solve: Callable[..., MarginSolution]
     if first.l1:
         # The lasso's modules take a while to load, and only this penalty needs them.
