@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeVar, cast
 
 import numba
@@ -23,11 +24,12 @@ def _source(module: str) -> bytes:
 def _stamp(module: str) -> int:
     """A checksum of the files from which a module imports compiled code, and so on down."""
     origins = {
-        str(getattr(value, "__module__", "")) for value in vars(sys.modules[module]).values()
+        value.__name__ if isinstance(value, ModuleType) else str(getattr(value, "__module__", ""))
+        for value in vars(sys.modules[module]).values()
     }
     checksum = 0
     for origin in sorted(origins - {module}):
-        if origin.startswith("marginfit.") and re.search(rb"numba|core\.jit", _source(origin)):
+        if origin.startswith("marginfit.") and re.search(rb"numba|jit|simd", _source(origin)):
             checksum = zlib.crc32(_source(origin), checksum ^ _stamp(origin))
     return checksum
 
