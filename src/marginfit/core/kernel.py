@@ -77,11 +77,6 @@ class Kernel:
     degree: int = 3
     coef0: float = 0.0
 
-    @property
-    def is_built_in(self) -> bool:
-        """Whether we compute the values, and are not given them."""
-        return isinstance(self.kind, str) and self.kind != "precomputed"
-
     def _layout(self, X: Matrix) -> Layout:
         stored = X.size if isinstance(X, np.ndarray) else 4 * X.nnz
         require_memory(12 * stored, "A kernel machine's copy of X", "Use fewer rows or columns.")
