@@ -16,7 +16,6 @@ from marginfit.core.losses import MARGIN_LOSSES, Loss
 from marginfit.core.progress import progress
 from marginfit.core.threads import use_threads
 from marginfit.core.types import Array
-from marginfit.estimators.linear import LinearModel
 from marginfit.estimators.parameters import (
     check_choice,
     check_count,
@@ -24,6 +23,7 @@ from marginfit.estimators.parameters import (
     check_jobs,
     check_number,
 )
+from marginfit.estimators.sparse_coefficients import SparseCoefficients
 from marginfit.solvers.descent.fit import descend
 from marginfit.solvers.descent.online import DescentState, learn
 from marginfit.solvers.descent.problem import SCHEDULES, DescentHistory, Plan, Problem
@@ -32,7 +32,7 @@ from marginfit.solvers.descent.rows import weighty_batches
 _L1_SHARE = {None: 0.0, "l2": 0.0, "l1": 1.0}
 
 
-class DescentModel(LinearModel):
+class DescentModel(SparseCoefficients):
     """A linear model fitted by gradient descent. Subclasses store the parameters."""
 
     loss: str
@@ -133,7 +133,7 @@ class DescentModel(LinearModel):
         problem, plan = self._settings(n_models, first_positive)
         fraction = check_number("validation_fraction", self.validation_fraction, high=1, above=True)
         if check_flag("warm_start", self.warm_start) and hasattr(self, "coef_"):
-            coef = self.coef_ if coef is None else coef
+            coef = self._dense_coef() if coef is None else coef
             intercept = self.intercept_ if intercept is None else intercept
         start = None
         if coef is not None or intercept is not None:
@@ -165,7 +165,7 @@ class DescentModel(LinearModel):
             for batch in weighty_batches(design):
                 if self.__sklearn_is_fitted__():
                     state = self._state
-                    start = self.coef_.reshape(n_models, -1), self.intercept_
+                    start = self._dense_coef().reshape(n_models, -1), self.intercept_
                     if not state.given[0].flags.writeable:  # As a memory-mapped file gives it.
                         state = copy.deepcopy(state)
                 else:
