@@ -1,12 +1,14 @@
 """One thread pool, whose threads run single-threaded BLAS and `nogil` kernels."""
 
+import atexit
+import contextvars
 import ctypes
 import itertools
 import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache
 from typing import Any, TypeVar
@@ -17,6 +19,9 @@ from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+# About a tenth of a second of LAPACK.
+_BRIEF_FLOPS = 1e9
 
 
 class _ThreadState(threading.local):
@@ -115,6 +120,19 @@ class _Pool:
             return [library.num_threads for library in _blas(per_thread=False)]
 
 
+def _finish_orphans() -> None:
+    """OpenBLAS can hang or crash if the process forks or exits in the middle of a call."""
+    while _orphans:
+        _orphans.pop().join()
+
+
+@atexit.register
+def _finish_orphans_at_exit() -> None:
+    # A script that Ctrl-C ends is killed by the signal, which unloads no library.
+    if hasattr(sys, "ps1") or not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+        _finish_orphans()
+
+
 def _rebuild_after_fork() -> None:
     global _pool
     if _pool.holders:
@@ -125,8 +143,10 @@ def _rebuild_after_fork() -> None:
 _current_core = ctypes.PyDLL(None).sched_getcpu if sys.platform == "linux" else None
 _state = _ThreadState()
 _pool = _Pool()
+# Threads whose caller was interrupted, and whose result nobody wants.
+_orphans: list[threading.Thread] = []
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_rebuild_after_fork)
+    os.register_at_fork(before=_finish_orphans, after_in_child=_rebuild_after_fork)
 
 
 def _allowed_threads() -> int:
@@ -199,6 +219,38 @@ def checkpoint() -> None:
     """Stop this task if a sibling failed or met Ctrl-C. Long tasks call this often."""
     if _state.abandoned is not None and _state.abandoned.is_set():
         raise _Abandoned
+
+
+def interruptibly(call: Callable[[], Result], flops: float = float("inf")) -> Result:
+    """Return `call()`, one long call that frees the GIL, while Ctrl-C can still land.
+
+    Unless it is brief, it runs on a thread of its own, which an interrupt leaves to finish
+    unheeded. NumPy's linear algebra frees the GIL; most of SciPy's does not (see `lapack`).
+    """
+    is_main = threading.current_thread() is threading.main_thread()
+    if flops < _BRIEF_FLOPS or not (is_main or _state.abandoned):
+        return call()
+    own = _blas(per_thread=True)
+    limits, context = [library.num_threads for library in own], contextvars.copy_context()
+    outcome: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            _set_limits(own, limits)
+            outcome.set_result(context.run(call))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    thread = threading.Thread(target=run, name="marginfit-call", daemon=True)
+    thread.start()
+    try:
+        # Not `join`: an interrupt there marks a thread that still runs as stopped.
+        while not wait([outcome], 0.1).done:
+            checkpoint()
+    except BaseException:
+        _orphans.append(thread)
+        raise
+    return outcome.result()
 
 
 def map_tasks(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
