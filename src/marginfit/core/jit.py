@@ -1,16 +1,20 @@
 """The one way that kernels are compiled: serial, free of the GIL, and cached on disk."""
 
+import gc
 import re
 import sys
 import zlib
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.extending import register_jitable
+from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import is_jitted, register_jitable
+
+from marginfit.core.threads import interruptibly
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -34,15 +38,37 @@ def _stamp(module: str) -> int:
     return checksum
 
 
+def _compile_aside(compile_for: Callable[[Any], Any], signature: Any) -> Any:
+    """Compile, or load from the cache, out of reach of Ctrl-C, which LLVM's callbacks swallow."""
+    if global_compiler_lock.is_locked():  # By this thread, which is compiling a caller.
+        return compile_for(signature)
+
+    def run() -> Any:
+        with global_compiler_lock:
+            # The compiler makes millions of objects, and collecting them takes a tenth of its time.
+            was_collecting = gc.isenabled()
+            gc.disable()
+            try:
+                return compile_for(signature)
+            finally:
+                if was_collecting:
+                    gc.enable()
+
+    return interruptibly(run)
+
+
 def _compiler(**options: Any) -> Callable[[Function], Function]:
     def decorate(function: Function) -> Function:
         # Numba misses edits to a callee's file, so after an upgrade it would load stale code.
         function.__qualname__ += f"_{_stamp(function.__module__):08x}"
         settings = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **options}
         try:
-            return cast(Function, numba.njit(cache=True, **settings)(function))
+            kernel = numba.njit(cache=True, **settings)(function)
         except RuntimeError:  # No writable cache folder: compile in each process.
-            return cast(Function, numba.njit(**settings)(function))
+            kernel = numba.njit(**settings)(function)
+        if is_jitted(kernel):
+            kernel.compile = partial(_compile_aside, kernel.compile)
+        return cast(Function, kernel)
 
     return decorate
 
