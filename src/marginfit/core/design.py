@@ -44,7 +44,7 @@ class Block(NamedTuple):
 
 def row_slice(X: Matrix, rows: slice) -> Matrix:
     """Consecutive rows of a dense or CSR matrix, without copying their values."""
-    if isinstance(X, np.ndarray):
+    if not sparse.issparse(X):
         return X[rows]
     pointers = X.indptr[rows.start : rows.stop + 1]
     first, last = pointers[0], pointers[-1]
@@ -93,6 +93,8 @@ class Design(ABC):
     column_names: Sequence[str] | None = None
     # If y holds codes of known classes: the weight of each class, in the order of the codes.
     class_totals: dict[Any, float] | None = None
+    # If an earlier pass gave them: the precise `Moments` of k folds, with row i in fold i mod k.
+    known_folds: Sequence[Any] = ()
 
     @abstractmethod
     def reduce(self, function: Callable[..., Result], *args: Any) -> Result:
@@ -100,6 +102,15 @@ class Design(ABC):
 
         `function` and `args` must be picklable, and the result must suit `merge`.
         """
+
+    def reduce_to_moments(
+        self, function: Callable[..., Result], *args: Any, numbered: bool = True
+    ) -> Result:
+        """`reduce`, for a function that gives the `Moments` of a block, or a dict of some.
+
+        That allows short cuts: X may be `Columns`, and unless `numbered`, `start` may be wrong.
+        """
+        return self.reduce(function, *args)
 
     def column_name(self, index: int) -> str:
         """The name that messages and summaries use for a column."""

@@ -92,10 +92,15 @@ def _counted(block: Block, counts: Array, precision: Precision) -> Moments | Non
     return block_moments(Block(block.X[rows], block.y[rows], weight, 0), precision)
 
 
-def _by_turn(block: Block, n_folds: int, precision: Precision) -> dict[int, Moments | None]:
-    return _by_label(
-        block._replace(start=0), (block.start + np.arange(len(block.y))) % n_folds, precision
-    )
+def moments_by_turn(block: Block, n_folds: int, precision: Precision) -> dict[int, Moments]:
+    """The moments of each fold that a block touches, with row i in fold i mod `n_folds`."""
+
+    def turn(first: int) -> Moments:
+        rows = slice(first, None, n_folds)
+        weight = None if block.weight is None else block.weight[rows]
+        return block_moments(Block(block.X[rows], block.y[rows], weight, 0), precision)
+
+    return {(block.start + i) % n_folds: turn(i) for i in range(min(n_folds, len(block.y)))}
 
 
 def _by_label(block: Block, labels: Array, precision: Precision) -> dict[int, Moments | None]:
@@ -137,10 +142,12 @@ def split_moments(
     if type(splitter) is KFold and not splitter.shuffle:
         require_room_for_moments(design, 3 * splitter.n_splits)
         edges = _consecutive_edges(design.n_rows, splitter.n_splits)
-        by_fold = in_long_blocks(design).reduce(_by_range, edges, precision)
+        by_fold = in_long_blocks(design).reduce_to_moments(_by_range, edges, precision)
     elif isinstance(splitter, InterleavedFolds):
         require_room_for_moments(design, 3 * splitter.n_splits)
-        by_fold = design.reduce(_by_turn, splitter.n_splits, precision) or {}
+        by_fold = dict(enumerate(design.known_folds))
+        if len(by_fold) != splitter.n_splits:
+            by_fold = design.reduce_to_moments(moments_by_turn, splitter.n_splits, precision) or {}
         _require_rows_for_folds(len(by_fold), splitter.n_splits)
     else:
         splits = index_splits(design, splitter, groups)

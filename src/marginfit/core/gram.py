@@ -2,11 +2,27 @@
 
 A dense tile of rows is packed into panels one vector wide, which stay in cache, and multiplied
 by a register-blocked kernel while the next tile is prefetched. Shifting, weighting and widening
-float32 happen in the packing, so X is read once and never copied.
+other types happen in the packing, so X is read once, wherever it lies, and never copied.
 """
 
 import numpy as np
 
+from marginfit.core.columns import (
+    ADDRESS,
+    DOUBLE,
+    KIND,
+    KINDS,
+    LEVEL,
+    SINGLE,
+    STEP,
+    Columns,
+    address_of,
+    gather,
+    lane_tuple,
+    prefetch_at,
+    value_at,
+    vector_at,
+)
 from marginfit.core.design import Block
 from marginfit.core.double_double import two_sum
 from marginfit.core.jit import inner, jit
@@ -15,7 +31,8 @@ from marginfit.core.simd import (
     fma,
     keep_rolled,
     load,
-    load64,
+    maximum,
+    minimum,
     mul_add,
     prefetch,
     splat,
@@ -30,6 +47,10 @@ _WORK_PER_CALL = 2**31
 # Above this share of stored values, a sparse block is faster made dense piece by piece.
 _DENSE_ENOUGH = 0.2
 _DENSE_PIECE_VALUES = 2**17
+_ONE_AND_ZERO = np.array([1.0, 0.0])
+_ONE = address_of(_ONE_AND_ZERO)
+# The rows of the array of values that packing needs for each column.
+_ORIGIN, _LEAST, _GREATEST, _NORM = range(4)
 
 
 def aligned_zeros(*shape: int) -> Array:
@@ -38,34 +59,54 @@ def aligned_zeros(*shape: int) -> Array:
     for length in shape:
         size *= length
     spare = np.zeros(size + 8)
-    first = -spare.__array_interface__["data"][0] % 64 // 8
+    first = -address_of(spare) % 64 // 8
     return spare[first : first + size].reshape(shape)
 
 
 @inner
-def _pack(X: Array, y: Array, root: Array, origin: Array, top: int, rows: int, tile: Array) -> None:
-    """Write rows of root * ([X y] - origin, 1), from `top`, as tile[panel, row, lane]."""
-    n_columns, n_values = X.shape[1], len(origin)
-    whole_panels = n_columns // LANES if X.strides[1] == X.itemsize else 0
-    for row in range(rows):
-        scale = splat(root[top + row])
-        for panel in range(whole_panels):
-            values = load64(X, (top + row, panel * LANES)) - load(origin, panel * LANES)
-            store(tile, (panel, row, 0), values * scale)
-    first = np.uint64(top)  # Unsigned indices spare the test for wrapping.
-    for column in range(whole_panels * LANES, n_values + 1):
-        out = tile[column // LANES, :, column % LANES]
-        if column < n_columns:
-            values_x, shift = X[first:, column], origin[column]
-            for row in range(rows):
-                out[row] = (values_x[row] - shift) * root[first + np.uint64(row)]
-        elif column < n_values:
-            values_y, shift = y[first:, column - n_columns], origin[column]
-            for row in range(rows):
-                out[row] = (values_y[row] - shift) * root[first + np.uint64(row)]
+def _pack_rows(layout: Array, panels: int, top: int, root: Array, per: Array, tile: Array) -> None:
+    """Write root * (X - origin), from row `top`, for the first panels of a matrix in C order."""
+    is_single = layout[KIND, 0] == SINGLE
+    for row in range(len(root)):
+        scale, at = splat(root[row]), layout[ADDRESS, 0] + (top + row) * layout[STEP, 0]
+        for panel in range(panels):
+            keep_rolled()
+            if is_single:
+                values = vector_at(at + 4 * LANES * panel, np.float32)
+            else:
+                values = vector_at(at + 8 * LANES * panel, np.float64)
+            store(tile, (panel, row, 0), (values - load(per, (_ORIGIN, panel * LANES))) * scale)
+
+
+@inner
+def _pack_columns(
+    layout: Array, panel: int, top: int, root: Array, per: Array, tile: Array, sources: Array
+) -> None:
+    """As `_pack_rows`, for one panel of any columns, whose extremes it also keeps."""
+    first, is_single = panel * LANES, True
+    for lane in range(LANES):
+        is_single &= layout[KIND, first + lane] == SINGLE
+    for lane in range(LANES):
+        step, kind = layout[STEP, first + lane], layout[KIND, first + lane]
+        at, level = layout[ADDRESS, first + lane] + top * step, layout[LEVEL, first + lane]
+        if kind != DOUBLE and not is_single:  # Convert it where it is to end up.
+            for row in range(len(root)):
+                tile[panel, row, lane] = value_at(at + row * step, kind, level)
+            at, step = np.int64(tile.ctypes.data) + panel * tile.strides[0] + 8 * lane, 8 * LANES
+        sources[lane], sources[LANES + lane] = at, step
+    addresses, steps = lane_tuple(sources.ctypes.data), lane_tuple(sources[LANES:].ctypes.data)
+    origin = load(per, (_ORIGIN, first))
+    least, greatest = load(per, (_LEAST, first)), load(per, (_GREATEST, first))
+    for row in range(len(root)):
+        keep_rolled()
+        if is_single:
+            values = gather(addresses, steps, row, np.float32)
         else:
-            for row in range(rows):
-                out[row] = root[first + np.uint64(row)]
+            values = gather(addresses, steps, row, np.float64)
+        least, greatest = minimum(values, least), maximum(values, greatest)
+        store(tile, (panel, row, 0), (values - origin) * splat(root[row]))
+    store(per, (_LEAST, first), least)
+    store(per, (_GREATEST, first), greatest)
 
 
 @inner
@@ -160,36 +201,89 @@ def _add_tile_precisely(tile: Array, rows: int, norms: Array, sums: Array) -> No
 
 
 @inner
-def _add_tile(tile: Array, rows: int, sums: Array, ahead: Array, top: int) -> None:
-    """Add a tile's Gram matrix, and meanwhile prefetch the tile of `ahead` that starts at `top`."""
-    by_rows = ahead.strides[1] == ahead.itemsize
-    runs, length = (_TILE_ROWS, ahead.shape[1]) if by_rows else (ahead.shape[1], _TILE_ROWS)
-    line = 64 // ahead.itemsize
-    quota = runs * (length // line + 1) * 24 // (len(tile) * (len(tile) + 3) * LANES) + 1
-    run = position = 0
+def _add_tile(tile: Array, rows: int, sums: Array, ahead: Array, runs: int) -> None:
+    """Add a tile's Gram matrix, and meanwhile prefetch the first `runs` ranges of `ahead`."""
+    lines = 0
+    for run in range(runs):
+        lines += (ahead[run, 1] - ahead[run, 0]) // 64 + 1
+    quota = lines * 24 // (len(tile) * (len(tile) + 3) * LANES) + 1
+    run, at = 0, ahead[0, 0]
     for stop in range(len(tile), 0, -3):
         for column in range(0, stop * LANES, 4):
-            for _ in range(quota if run < runs else 0):
-                prefetch(ahead, (top + run, position) if by_rows else (top + position, run))
-                position += line
-                if position >= length:
-                    run, position = run + 1, 0
+            for _ in range(quota):
+                if run == runs:
+                    break
+                prefetch_at(at)
+                at += 64
+                if at >= ahead[run, 1]:
+                    run += 1
+                    at = ahead[run, 0]
             panel = max(stop - 3, column // LANES)
             _multiply(tile, rows, column, panel, stop - panel, sums)
 
 
+@inner
+def _locate_tile(layout: Array, n_columns: int, by_rows: bool, top: int, ahead: Array) -> int:
+    """Write the ranges of addresses in which the tile of X at `top` lies, and count them."""
+    runs = _TILE_ROWS if by_rows else n_columns
+    for run in range(runs):
+        if by_rows:
+            at = layout[ADDRESS, 0] + (top + run) * layout[STEP, 0]
+            size = layout[ADDRESS, n_columns - 1] - layout[ADDRESS, 0] + 1
+        else:
+            at = layout[ADDRESS, run] + top * layout[STEP, run]
+            size = _TILE_ROWS * min(64, layout[STEP, run])
+        ahead[run, 0], ahead[run, 1] = at, at + size
+    return runs
+
+
 @jit
 def _add_dense(
-    X: Array, y: Array, root: Array, origin: Array, tile: Array, sums: Array, precise: bool
+    layout: Array,
+    n_columns: int,
+    by_rows: bool,
+    root: Array,
+    per: Array,
+    tile: Array,
+    sums: Array,
+    precise: bool,
 ) -> None:
-    norms = np.empty(sums.shape[1])
-    for top in range(0, len(X), _TILE_ROWS):
-        rows = min(_TILE_ROWS, len(X) - top)
-        _pack(X, y, root, origin, top, rows, tile)
+    ahead = np.empty((max(_TILE_ROWS, n_columns) + 1, 2), np.int64)
+    sources = np.empty(2 * LANES, np.int64)
+    whole_panels = n_columns // LANES if by_rows else 0
+    for top in range(0, len(root), _TILE_ROWS):
+        own = root[top : top + _TILE_ROWS]
+        _pack_rows(layout, whole_panels, top, own, per, tile)
+        for panel in range(whole_panels, len(tile)):
+            _pack_columns(layout, panel, top, own, per, tile, sources)
         if precise:
-            _add_tile_precisely(tile, rows, norms, sums)
+            _add_tile_precisely(tile, len(own), per[_NORM], sums)
         else:
-            _add_tile(tile, rows, sums, X, top + rows)
+            runs = _locate_tile(layout, n_columns, by_rows, top + len(own), ahead)
+            _add_tile(tile, len(own), sums, ahead, runs)
+
+
+@jit
+def _describe_array(
+    layout: Array, first: int, stop: int, at: int, strides: tuple[int, int], kind: int
+) -> None:
+    for j in range(first, stop):
+        layout[ADDRESS, j] = at + (j - first) * strides[1]
+        layout[STEP, j], layout[KIND, j] = strides[0], kind
+
+
+def _layout(X: Array | Columns, y: Array, width: int) -> Array:
+    """Where the columns of [X y 1] lie, followed by zeros up to `width`."""
+    layout = np.empty((4, width), np.int64)
+    n_columns, ones = X.shape[1], X.shape[1] + y.shape[1]
+    if isinstance(X, Columns):
+        layout[:, :n_columns] = X.layout
+    else:
+        _describe_array(layout, 0, n_columns, address_of(X), X.strides, KINDS[X.dtype])
+    _describe_array(layout, n_columns, ones, address_of(y), y.strides, KINDS[y.dtype])
+    _describe_array(layout, ones, width, _ONE + 8, (0, 0), DOUBLE)
+    layout[ADDRESS, ones] = _ONE
+    return layout
 
 
 @jit
@@ -237,7 +331,9 @@ def _symmetric(high: Array, low: Array, size: int) -> Array:
 
 def works_sparsely(X: Array) -> bool:
     """Whether `shifted_gram` visits only stored values, in which case it is always precise."""
-    return not isinstance(X, np.ndarray) and X.nnz < _DENSE_ENOUGH * X.shape[0] * X.shape[1]
+    return (
+        not isinstance(X, np.ndarray | Columns) and X.nnz < _DENSE_ENOUGH * X.shape[0] * X.shape[1]
+    )
 
 
 def _root_weights(block: Block) -> Array:
@@ -262,9 +358,17 @@ def shifted_gram(block: Block, origin: Array, precise: bool = False) -> Array:
     panels = -(-size // LANES)
     tile = aligned_zeros(panels, _TILE_ROWS, LANES)
     sums = aligned_zeros(2, panels * LANES, panels * LANES)
-    is_dense = isinstance(block.X, np.ndarray)
+    per = np.zeros((4, panels * LANES))
+    per[_ORIGIN, : size - 1] = origin
+    n_columns, is_dense = block.X.shape[1], isinstance(block.X, np.ndarray | Columns)
+    if isinstance(block.X, Columns):
+        per[_LEAST : _GREATEST + 1, :n_columns] = block.X.extremes
     most_rows = _WORK_PER_CALL // size**2 if is_dense else _DENSE_PIECE_VALUES // size
     for piece in block.pieces(max(_TILE_ROWS, most_rows)):
         X = piece.X if is_dense else piece.X.toarray()
-        _add_dense(X, piece.y, _root_weights(piece), origin, tile, sums, precise)
+        by_rows = isinstance(X, np.ndarray) and X.strides[1] == X.itemsize and n_columns > 0
+        layout, root = _layout(X, piece.y, panels * LANES), _root_weights(piece)
+        _add_dense(layout, n_columns, by_rows, root, per, tile, sums, precise)
+    if isinstance(block.X, Columns):
+        block.X.extremes[:] = per[_LEAST : _GREATEST + 1, :n_columns]
     return _symmetric(sums[0], sums[1], size)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from marginfit.core import double_double as dd
-from marginfit.core.design import ArrayDesign, Block, Design, source_of
+from marginfit.core.design import ArrayDesign, Block, Design, merge_all, source_of
 from marginfit.core.errors import InputError
 from marginfit.core.gram import shifted_gram, works_sparsely
 from marginfit.core.memory import require_memory
@@ -88,6 +88,21 @@ class Moments:
         sums = np.ascontiguousarray(self.sums[:, variables[:, None], variables])
         return replace(self, n_columns=len(columns), origin=self.origin[variables[:-1]], sums=sums)
 
+    def combine(self, factors: Array, offsets: Array, n_columns: int) -> "Moments":
+        """The moments of `factors @ [x y] + offsets`, whose first `n_columns` are the new X."""
+        there = dd.product(dd.widen(factors), dd.widen(self.origin[:, None]))[:, :, 0].copy()
+        there = dd.add_multiple(there, (1.0, 0.0), dd.widen(offsets))
+        change = np.zeros((2, len(factors) + 1, len(self.origin) + 1))
+        change[0, :-1, :-1], change[0, :-1, -1], change[0, -1, -1] = factors, there[1], 1.0
+        # A product skips the zeros on its left, so variables that go unused may be non-finite.
+        sums = dd.product(change, dd.product(change, self.sums).mT)
+        return replace(self, n_columns=n_columns, origin=there[0].copy(), sums=sums)
+
+    def reweigh(self, factor: float) -> "Moments":
+        """The moments with every weight multiplied by a positive factor."""
+        sums = dd.add_multiple(np.zeros_like(self.sums), (factor, 0.0), self.sums)
+        return replace(self, sums=sums, log_weight=self.log_weight + self.rows * np.log(factor))
+
     def residual_sums(self, coef: Array, intercept: Array | float, target: int = 0) -> Array:
         """Σ s (y - X w - b)² for each row w of `coef` and its intercept b."""
         directions = np.zeros((len(coef), len(self.origin)))
@@ -156,8 +171,11 @@ def _sampled_origin(block: Block, precise: bool) -> Array:
 
 
 def _is_well_conditioned(sums: Array) -> bool:
-    varying = np.flatnonzero(sums[0].diagonal())
-    return len(varying) == 0 or safe_cholesky(sums[0][np.ix_(varying, varying)]) is not None
+    """Whether float64 sums will do. Precision would not help a column that is not finite."""
+    squares = sums[0].diagonal()
+    varying = np.flatnonzero((squares > 0) & (squares < np.inf))
+    gram = sums[0] if len(varying) == len(squares) else sums[0][np.ix_(varying, varying)]
+    return len(varying) == 0 or safe_cholesky(gram) is not None
 
 
 def block_moments(block: Block, precision: Precision = "working") -> Moments:
@@ -232,7 +250,9 @@ def first_precision(design: Design) -> Precision:
 def moments_of(design: Design, precision: Precision = "working") -> Moments:
     """The moments of a design, in one pass."""
     require_room_for_moments(design)
-    moments = in_long_blocks(design).reduce(block_moments, precision)
+    if design.known_folds:
+        return require_finite_moments(merge_all(design.known_folds), design)
+    moments = in_long_blocks(design).reduce_to_moments(block_moments, precision, numbered=False)
     if moments is None:
         raise InputError("There are no rows.")
     return require_finite_moments(moments, design)
