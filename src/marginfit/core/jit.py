@@ -18,6 +18,9 @@ from marginfit.core.threads import interruptibly
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+# No check for division by zero, and no entry from C.
+_EVERY_KERNEL: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
+
 
 @cache
 def _source(module: str) -> bytes:
@@ -61,7 +64,7 @@ def _compiler(**options: Any) -> Callable[[Function], Function]:
     def decorate(function: Function) -> Function:
         # Numba misses edits to a callee's file, so after an upgrade it would load stale code.
         function.__qualname__ += f"_{_stamp(function.__module__):08x}"
-        settings = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **options}
+        settings = {"nogil": True, **_EVERY_KERNEL, **options}
         try:
             kernel = numba.njit(cache=True, **settings)(function)
         except RuntimeError:  # No writable cache folder: compile in each process.
@@ -87,9 +90,9 @@ def inner(function: Function) -> Function:
 
     With no entry from Python and no reference counting, it compiles faster.
     """
-    return register_jitable(error_model="numpy", _nrt=False)(function)
+    return register_jitable(**_EVERY_KERNEL, _nrt=False)(function)
 
 
 def inner_fast(function: Function) -> Function:
     """As `inner`, with the arithmetic of `jit_fast`."""
-    return register_jitable(error_model="numpy", _nrt=False, fastmath=_FAST)(function)
+    return register_jitable(**_EVERY_KERNEL, _nrt=False, fastmath=_FAST)(function)
