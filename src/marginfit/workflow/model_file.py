@@ -76,7 +76,7 @@ def load(path: PathLike) -> Any:
         with safetensors.safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
             _require_known_format(path, metadata)
-            tensors = {name: file.get_tensor(name) for name in file.offset_keys()}
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except OSError as error:
         raise InputError(f"{path} could not be read: {error}.") from error
     except (safetensors.SafetensorError, TypeError) as error:
