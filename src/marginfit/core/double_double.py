@@ -61,7 +61,15 @@ def _add_product(target: Array, left: Array, right: Array) -> None:
     for i in range(left.shape[1]):
         for k in range(left.shape[2]):
             if left[0, i, k] != 0.0:
-                add_row(target, i, (left[0, i, k], left[1, i, k]), right, k, 0)
+                add_row(target, i, (left[0, i, k], left[1, i, k]), right, k, np.int64(0))
+
+
+@jit
+def add_to_diagonal(target: Array, value: float, count: int) -> None:
+    """Add a float64 value to the first `count` entries of a matrix's diagonal."""
+    for j in range(count):
+        high, lost = two_sum(target[0, j, j], value)
+        target[0, j, j], target[1, j, j] = two_sum(high, lost + target[1, j, j])
 
 
 def add_product(target: Array, left: Array, right: Array) -> Array:

@@ -1,16 +1,32 @@
-"""Products of a matrix with a few vectors, accumulated in float64 and spread over the pool."""
+"""Matrix products, accumulated in float64 and spread over the pool."""
+
+from itertools import combinations
+from typing import Any
 
 import numpy as np
 
 from marginfit.core.design import row_slice
 from marginfit.core.jit import jit_fast
-from marginfit.core.threads import checkpoint, map_tasks, split_range
+from marginfit.core.threads import checkpoint, map_tasks, split_range, thread_count
 from marginfit.core.types import Array, Matrix
 
 _SMALL_VALUES = 2**17
 _TASK_VALUES = 2**21
 # With more outputs than this, widening float32 pieces for BLAS beats repeating a product.
 _FEW_OUTPUTS = 3
+# Multiply-adds: fewer are not worth a second thread, and more would keep Ctrl-C waiting.
+_SERIAL_WORK, _TASK_WORK = 2**24, 2**32
+_TILE_SIDE = 512
+# The same, in values read.
+_SERIAL_READS, _TASK_READS = 3 * 2**19, 2**28
+
+
+def parts_of(length: int, reads: int) -> list[slice]:
+    """Slices that share the reading of so many values among the threads, and let Ctrl-C land."""
+    if reads < _SERIAL_READS:
+        return [slice(0, length)]
+    threads = thread_count()
+    return split_range(length, threads * (1 + reads // (_TASK_READS * threads)))
 
 
 @jit_fast
@@ -77,7 +93,9 @@ def linear_predictions(X: Matrix, coef: Array, intercept: Array | float) -> Arra
     if values <= _SMALL_VALUES or not (is_dense or X.format == "csr"):
         with np.errstate(invalid="ignore"):
             return X @ coef.T + intercept
-    slopes = np.ascontiguousarray(np.atleast_2d(coef), dtype=np.float64)
+    # SciPy's product of a sparse matrix would copy slopes in C order, for each task.
+    order: Any = "C" if is_dense or coef.size <= _FEW_OUTPUTS * X.shape[1] else "F"
+    slopes = np.asarray(np.atleast_2d(coef), dtype=np.float64, order=order)
     out = np.empty((X.shape[0], len(slopes)))
 
     def predict(rows: slice) -> None:
@@ -88,3 +106,35 @@ def linear_predictions(X: Matrix, coef: Array, intercept: Array | float) -> Arra
     tasks = 1 if values < 4 * _SMALL_VALUES else 2 + 2 * (values // (2 * _TASK_VALUES))
     map_tasks(predict, split_range(len(out), tasks))
     return out[:, 0] if coef.ndim == 1 else out
+
+
+def pooled_product(left: Array, right: Array) -> Array:
+    """`left @ right`, for float64 matrices."""
+    work = len(left) * right.size
+    if work < _SERIAL_WORK:
+        return left @ right
+    out, threads = np.empty((len(left), right.shape[1])), thread_count()
+    parts = split_range(len(left), threads * (1 + work // (_TASK_WORK * threads)))
+    map_tasks(lambda rows: np.matmul(left[rows], right, out=out[rows]), parts)
+    return out
+
+
+def column_products(A: Array, out: Array | None = None) -> Array:
+    """`A.T @ A` for a float64 matrix, exactly symmetric, computed in tiles."""
+    length, size = A.shape
+    out = np.empty((size, size)) if out is None else out
+    if length * size**2 < 2 * _SERIAL_WORK:
+        return np.matmul(A.T, A, out=out)
+    side = min(_TILE_SIDE, max(64, int((_TASK_WORK / length) ** 0.5)))
+    # An even number of strips gives a count of half tiles that shares out evenly.
+    strips = split_range(size, 2 * max(-(-size // (2 * side)), (thread_count() + 3) // 4))
+    errors: Any = np.geterr()
+
+    def multiply(tile: tuple[slice, slice]) -> None:
+        with np.errstate(**errors):
+            np.matmul(A[:, tile[0]].T, A[:, tile[1]], out=out[tile])
+        if tile[0] != tile[1]:
+            out[tile[::-1]] = out[tile].T
+
+    map_tasks(multiply, [*combinations(strips, 2), *zip(strips, strips, strict=True)])
+    return out

@@ -9,7 +9,8 @@ from scipy import special
 from marginfit.core.design import ArrayDesign, Block, Design
 from marginfit.core.errors import InputError
 from marginfit.core.inputs import as_design, check_features, check_weights
-from marginfit.core.moments import Moments, moments_of
+from marginfit.core.moments import Moments
+from marginfit.core.sharpening import precise_moments
 from marginfit.core.threads import blas_for, use_threads
 from marginfit.core.types import Array
 from marginfit.estimators.linear import CertifiedEstimator
@@ -87,7 +88,10 @@ class InferenceMixin(CertifiedEstimator):
                 "fit kept no summary of these rows, as they were wide, sparse or had many "
                 "targets. Pass X and y to summary, or fit with partial_fit, which keeps one."
             )
-        return Estimable.of(moments_of(design, "adaptive"), self._centred, output), output
+        if isinstance(design, ArrayDesign):
+            moments = precise_moments(design.with_targets(slice(output, output + 1)))
+            return Estimable.of(moments, self._centred), output
+        return Estimable.of(precise_moments(design), self._centred, output), output
 
     def summary(
         self,

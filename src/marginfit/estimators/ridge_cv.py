@@ -18,8 +18,9 @@ from marginfit.core.types import Array
 from marginfit.estimators.parameters import check_choice, check_flag, check_jobs
 from marginfit.estimators.search import HeldOutRegressor, Split, choose_scorer, search
 from marginfit.estimators.squares import SquaresModel, as_alphas
+from marginfit.solvers.squares.leave_one_out import leave_one_out
 from marginfit.solvers.squares.problem import Squares, SquaresFit
-from marginfit.solvers.squares.ridge_path import leave_one_out, moments_path, ridge_path
+from marginfit.solvers.squares.ridge_path import moments_path, ridge_path
 from marginfit.solvers.squares.solve import (
     factor_size,
     solve_each_alpha,
@@ -128,14 +129,14 @@ class RidgeCV(SquaresModel):
             require_in_memory(design, "Leave-one-out with scoring or store_cv_results", "Use cv=5.")
         left_out = leave_one_out(design, alphas, self.fit_intercept, needs_rows)
         per_target = self.alpha_per_target and design.n_targets > 1
-        scores = -left_out.squares / left_out.n_rows
+        scores = -left_out.squares.T / left_out.n_rows
         scores = scores if per_target else scores.mean(axis=0)
         if left_out.residuals is not None and isinstance(design, ArrayDesign):
             if self.scoring is None:
-                results = left_out.residuals**2
+                results = left_out.residuals.mT**2
                 results *= 1.0 if design.weight is None else design.weight[:, None, None]
             else:
-                results = design.y[:, :, None] - left_out.residuals
+                results = design.y[:, :, None] - left_out.residuals.mT
                 scorer = choose_scorer(self, design.weight is not None)
                 parts = range(design.n_targets) if per_target else [0 if is_vector else slice(None)]
                 table = [

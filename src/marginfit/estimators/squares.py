@@ -10,7 +10,8 @@ from marginfit.core.certificate import warn_unless_converged
 from marginfit.core.design import Design
 from marginfit.core.errors import DependentColumnsWarning, InputError
 from marginfit.core.inputs import as_design
-from marginfit.core.moments import Moments, moments_of
+from marginfit.core.moments import Moments
+from marginfit.core.sharpening import precise_moments
 from marginfit.core.threads import blas_for, use_threads
 from marginfit.core.types import Array
 from marginfit.estimators.linear import LinearRegressor
@@ -119,7 +120,7 @@ class IncrementalSquaresModel(SquaresModel):
                 f"y has {design.n_targets} targets, but earlier batches had {earlier.n_targets}."
             )
         with use_threads(check_jobs(self.n_jobs)), blas_for(design.n_columns):
-            moments = moments_of(design, "adaptive")
+            moments = precise_moments(design)
             moments = moments if earlier is None else earlier + moments
             self._keep(self._solve(moments, problem), problem, design, is_vector)
         return self

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.linalg import svdvals
 
+from marginfit.core import lapack
 from marginfit.core.design import ArrayDesign, Design
 from marginfit.core.inputs import as_lazy_rows, as_matrix, column_names_of
-from marginfit.core.moments import first_precision, moments_of, safe_cholesky
-from marginfit.core.threads import blas_for
+from marginfit.core.moments import safe_cholesky
+from marginfit.core.sharpening import precise_moments
+from marginfit.core.short_moments import quick_moments
+from marginfit.core.threads import blas_for, interruptibly
 from marginfit.core.types import Array
 from marginfit.stats.estimable import Columns
 from marginfit.stats.render import Heading, Part, Rendered, Table, name_list, number, plain
@@ -102,7 +104,9 @@ def _leading_terms(gram: Array, column: int, candidates: Array, aim: float) -> t
 
 def near_dependences(columns: Columns, names: Sequence[str]) -> list[Dependence]:
     """The strongest relations among independent columns, each told once and by few terms."""
-    vif = np.nan_to_num(columns.inflation())
+    vif = np.fmax(columns.inflation(), 0.0)
+    if vif.max() < HIGH_VIF:
+        return []
     gram = columns.gram[0, : len(vif), : len(vif)]
     found: list[Dependence] = []
     told = np.zeros(len(vif), dtype=bool)
@@ -192,7 +196,12 @@ def analyse(columns: Columns, names: Sequence[str]) -> Collinearity:
     values = np.zeros(n_columns)
     if rank := len(factor.kept):
         R = factor.R[0, factor.kept, :n_columns][:, ~is_constant]
-        values[:rank] = svdvals(R / np.linalg.norm(R, axis=0), check_finite=False)
+        norms = np.linalg.norm(R, axis=0)
+        if columns.moments.precise or rank < n_columns:
+            values[:rank] = lapack.singular_values(R / norms)
+        else:  # The moments hold no more digits than their own eigenvalues keep.
+            unit = columns.gram[0, :rank, :rank] / np.outer(norms, norms)
+            values[:] = np.sqrt(interruptibly(lambda: np.linalg.eigvalsh(unit), 4 * rank**3)[::-1])
     indices = np.divide(values[0], values, np.full(n_columns, np.inf), where=values > 0)
     dependences = exact_dependences(columns, names) + near_dependences(columns, names)
     return Collinearity(list(names), vif, values, indices, dependences)
@@ -210,8 +219,8 @@ def collinearity(X: Any) -> Collinearity:
 
 
 def _collinearity(design: Design) -> Collinearity:
-    moments = moments_of(design, first_precision(design))
+    moments = quick_moments(design)
     size = design.n_columns
     if not (moments.precise or safe_cholesky(moments.second_moments()[:size, :size])):
-        moments = moments_of(design, "double-double")
+        moments = precise_moments(design, moments)
     return analyse(Columns.of(moments, True), [design.column_name(i) for i in range(size)])

@@ -1,7 +1,7 @@
 """Pearson's and Spearman's correlation, between columns or with a target."""
 
 from functools import partial
-from typing import Any, NamedTuple, TypeGuard
+from typing import Any, NamedTuple, cast
 
 import narwhals as nw
 import numpy as np
@@ -18,16 +18,13 @@ from marginfit.core.inputs import (
 )
 from marginfit.core.memory import require_memory
 from marginfit.core.moments import block_moments, require_room_for_moments
-from marginfit.core.threads import map_tasks, split_range, thread_count
+from marginfit.core.threads import thread_count
 from marginfit.core.types import Array, Matrix
 from marginfit.stats import pairs
 from marginfit.stats.correlation_result import Correlation
+from marginfit.stats.direct_correlation import SAFE_SIZES, direct_coefficients
 from marginfit.stats.ranks import rank_columns
 from marginfit.stats.significance import EXACT_ROWS, exact_pvalues, tie_patterns
-
-# Squares of smaller or larger values lose digits or overflow.
-_SAFE_SIZES = 1e-120, 1e120
-_STRIP_VALUES = 2**17
 
 
 class _Pass(NamedTuple):
@@ -93,7 +90,8 @@ def _as_design(X: Any, y: Any, nan_policy: str) -> tuple[Design, bool]:
         if (design is X and y is not None) or design.n_targets > 1:
             raise InputError("A design brings its own target, and there may be at most one.")
     else:
-        names = _numeric_column_names(X)
+        if (names := column_names_of(X)) is not None:
+            _refuse_text(X)
         if is_vector := names is None and not sparse.issparse(X) and np.ndim(X) == 1:
             if y is None:
                 raise InputError("X is a single column: pass y, or a table of several columns.")
@@ -111,13 +109,10 @@ def _unmasked(values: Any) -> Any:
     return values.astype(np.float64).filled(np.nan) if np.ma.is_masked(values) else values
 
 
-def _numeric_column_names(X: Any) -> list[str] | None:
-    if (names := column_names_of(X)) is None:
-        return None
-    schema = nw.from_native(X).collect_schema()
+def _refuse_text(frame: Any) -> None:
+    schema = nw.from_native(frame).collect_schema()
     if text := [name for name, kind in schema.items() if kind in (nw.String, nw.Categorical)]:
         raise InputError(f"Correlation needs numbers, but {text} hold text. Drop or encode them.")
-    return names
 
 
 def _dense(X: Matrix) -> Array:
@@ -145,7 +140,7 @@ def _correlate(design: Design, omit: bool) -> tuple[Array, Array]:
     extents = np.fmax.reduce(design.reduce(_extents))
     if np.isinf(extents).any():
         MappedDesign(design, _zero_missing, design.n_columns, design.column_names).require_finite()
-    if extreme := ((extents > 0) & (extents < _SAFE_SIZES[0]) | (extents > _SAFE_SIZES[1])).any():
+    if extreme := ((extents > 0) & (extents < SAFE_SIZES[0]) | (extents > SAFE_SIZES[1])).any():
         design = MappedDesign(design, partial(_rescale, -np.frexp(extents)[1]), design.n_columns)
     if extreme or not (found.complete or design.n_targets):
         found = _one_pass(design, pairwise=omit)
@@ -154,7 +149,8 @@ def _correlate(design: Design, omit: bool) -> tuple[Array, Array]:
 
 def _one_pass(design: Design, pairwise: bool = False) -> _Pass:
     """The coefficients. Against a target, or if `pairwise`, missing values are left out."""
-    if not pairwise and _is_short(design) and (direct := _short_table(design)) is not None:
+    is_array = isinstance(design, ArrayDesign) and not pairwise
+    if is_array and (direct := direct_coefficients(cast(ArrayDesign, design))) is not None:
         return _Pass(direct, np.broadcast_to(design.n_rows, direct.shape), True, False)
     if design.n_targets or pairwise:
         size = 8 * pairs.N_FIELDS * design.n_columns ** (1 if design.n_targets else 2)
@@ -181,50 +177,9 @@ def _one_pass(design: Design, pairwise: bool = False) -> _Pass:
     if statistic.ndim == 2:
         _mirror(statistic)
         np.fill_diagonal(statistic, np.round(statistic.diagonal()))
-    doubtful = (squares < _SAFE_SIZES[0] ** 2) & (np.abs(centres) < _SAFE_SIZES[0] * 1e20)
+    doubtful = (squares < SAFE_SIZES[0] ** 2) & (np.abs(centres) < SAFE_SIZES[0] * 1e20)
     complete = complete and np.isfinite(squares).all()
     return _Pass(statistic, n_rows, bool(complete), bool(doubtful.any()))
-
-
-def _is_short(design: Design) -> TypeGuard[ArrayDesign]:
-    """Whether a summary of the rows would cost more than it saves."""
-    is_plain = isinstance(design, ArrayDesign) and not design.is_sparse and design.weight is None
-    return is_plain and design.n_rows <= max(2 * design.n_columns, 2**15 // design.n_columns)
-
-
-def _short_table(design: ArrayDesign) -> Array | None:
-    """The coefficients from centred copies of the columns, or None if any value needs care."""
-    if design.n_targets:
-        target, target_norm = _centred(design.y)
-
-        def against_target(columns: slice) -> Array:
-            strip, norms = _centred(design.X[:, columns])
-            needs_care = np.isinf(norms) | np.isinf(target_norm)
-            return np.where(needs_care, np.inf, target[:, 0] @ strip / norms / target_norm)
-
-        strips = split_range(design.n_columns, design.X.size // _STRIP_VALUES)
-        statistic = np.concatenate(map_tasks(np.errstate(all="ignore")(against_target), strips))
-        return None if np.isinf(statistic).any() else statistic.clip(-1, 1)
-    job = f"The correlations of {design.n_columns:,} columns"
-    require_memory(8 * (design.n_columns**2 + design.X.size), job, "Use fewer columns.")
-    unit, norms = _centred(design.X)
-    if np.isinf(norms).any():
-        return None
-    unit /= norms
-    statistic = unit.T @ unit
-    statistic.flat[:: design.n_columns + 1] = norms / norms
-    return statistic.clip(-1, 1, out=statistic)
-
-
-@np.errstate(all="ignore")
-def _centred(X: Array) -> tuple[Array, Array]:
-    """The centred columns and their norms: NaN if constant, and infinity if not to be trusted."""
-    centred = np.subtract(X, X[0], dtype=np.float64)
-    centred -= np.full(len(X), 1 / len(X)) @ centred
-    norms = np.sqrt(np.einsum("ij,ij->j", centred, centred))
-    if (odd := ~(norms > _SAFE_SIZES[0])).any():
-        norms[odd] = np.where(centred[:, odd].any(axis=0), np.inf, np.nan)
-    return centred, norms
 
 
 def _mirror(matrix: Array) -> None:

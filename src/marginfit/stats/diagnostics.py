@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
+from marginfit.core import lapack
 from marginfit.core.design import Block, Design, merge_all
 from marginfit.core.errors import InputError
 from marginfit.core.types import Array
@@ -101,7 +102,7 @@ def _breusch_pagan(products: Array, squares: Array) -> Test:
         explained, df = products[0, 1:] @ products[0, 1:], products.shape[1] - 1
     else:
         centred = products[1:, 1:] - np.outer(products[0, 1:], products[0, 1:]) / products[0, 0]
-        values, vectors = np.linalg.eigh(centred[:-1, :-1])
+        values, vectors = lapack.eigh(centred[:-1, :-1])
         kept = values > 1e-10 * products.diagonal()[1:-1].max(initial=0.0)
         explained, df = ((centred[-1, :-1] @ vectors)[kept] ** 2 / values[kept]).sum(), kept.sum()
     statistic = explained / squares.var()

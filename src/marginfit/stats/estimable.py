@@ -1,13 +1,22 @@
 """The part of a least-squares fit that the data identifies, on which all inference rests."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from marginfit.core import double_double as dd
 from marginfit.core.moments import Moments
 from marginfit.core.types import Array, Matrix
-from marginfit.solvers.squares.factor import Factor, factorise, null_vectors, penalised_gram
+from marginfit.solvers.squares.factor import (
+    Factor,
+    factorise,
+    null_vectors,
+    penalised_gram,
+    rough_factor,
+)
+
+_FEW_COLUMNS = 64
 
 
 @dataclass(frozen=True)
@@ -23,13 +32,20 @@ class Columns:
     @classmethod
     def of(cls, moments: Moments, fit_intercept: bool) -> "Columns":
         gram, noise = penalised_gram(moments, 0.0, fit_intercept)
-        factor = factorise(gram, noise)
+        # Digits beyond those of float64 moments are not worth a large precise factor.
+        is_rough = not moments.precise and moments.n_columns > _FEW_COLUMNS
+        factor = (is_rough and rough_factor(gram, noise)) or factorise(gram, noise)
         return cls(moments, fit_intercept, gram, factor, null_vectors(factor, gram, noise))
+
+    @cached_property
+    def precise_mean(self) -> Array:
+        """The double-double means of [X y], or zeros without an intercept."""
+        return self.moments.precise_mean() * self.fit_intercept
 
     @property
     def mean(self) -> Array:
         """The means of the columns, or zeros without an intercept."""
-        return self.moments.mean[: self.moments.n_columns] * self.fit_intercept
+        return self.precise_mean[0, : self.moments.n_columns]
 
     @property
     def n_parameters(self) -> int:
@@ -38,12 +54,13 @@ class Columns:
 
     def with_intercept(self, slopes: Array) -> Array:
         """Double-double columns of slopes, below the intercepts that centre them."""
-        mean = self.moments.precise_mean()[:, None, : self.moments.n_columns]
-        return np.concatenate((dd.product(-mean * self.fit_intercept, slopes), slopes), axis=1)
+        mean = self.precise_mean[:, None, : self.moments.n_columns]
+        return np.concatenate((dd.product(-mean, slopes), slopes), axis=1)
 
     def whiten(self, X: Matrix) -> Array:
         """Rows in coordinates where the weighted training rows are orthonormal, intercept first."""
-        inverse = self.factor.inverse[:, self.factor.kept]
+        inverse = self.factor.inverse
+        inverse = inverse[:, self.factor.kept] if len(self.factor.dropped) else inverse
         rows = np.empty((X.shape[0], self.n_parameters))
         rows[:, : int(self.fit_intercept)] = self.moments.weight**-0.5
         if isinstance(X, np.ndarray):
@@ -63,9 +80,13 @@ class Columns:
     def covariance_root(self) -> Array:
         """Double-double L, with L Lᵀ the inverse Gram matrix of [1 X]; it undoes `whiten`."""
         kept, first = self.factor.kept, int(self.fit_intercept)
-        identity = np.zeros((2, self.moments.n_columns, first + len(kept)))
-        identity[0, kept, first + np.arange(len(kept))] = 1.0
-        root = self.with_intercept(self.factor.back_substitute(identity))
+        inverse = np.zeros((2, self.moments.n_columns, first + len(kept)))
+        if self.moments.precise or self.factor.R[1].any():
+            inverse[0, kept, first + np.arange(len(kept))] = 1.0
+            inverse = self.factor.back_substitute(inverse)
+        else:  # A float64 factor has no more digits to give.
+            inverse[0, :, first:] = self.factor.inverse[:, kept]
+        root = self.with_intercept(inverse)
         root[0, 0, :first] = self.moments.weight**-0.5
         return root
 
@@ -88,11 +109,11 @@ class Estimable:
     @classmethod
     def of(cls, moments: Moments, fit_intercept: bool, target: int = 0) -> "Estimable":
         n_columns = moments.n_columns
-        own = moments.select(np.arange(n_columns), np.array([target]))
-        columns = Columns.of(own, fit_intercept)
+        if moments.n_targets > 1:
+            moments = moments.select(np.arange(n_columns), np.array([target]))
+        columns = Columns.of(moments, fit_intercept)
         coef = columns.with_intercept(columns.factor.regress(np.array([n_columns])))
-        if fit_intercept:
-            coef[:, 0] = dd.add_multiple(coef[:, 0].copy(), (1.0, 0.0), own.precise_mean()[:, -1:])
+        coef[:, 0] = dd.add_multiple(coef[:, 0].copy(), (1.0, 0.0), columns.precise_mean[:, -1:])
         explained = columns.factor.R[:, :, -1:]
         left = dd.add_product(columns.gram[:, -1:, -1:].copy(), -explained.mT, explained)
         return cls(columns, coef, max(float(left[0, 0, 0]), 0.0))

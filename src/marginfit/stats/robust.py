@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from marginfit.core import lapack
 from marginfit.core.design import Block, Design, merge_all
 from marginfit.core.errors import InputError
 from marginfit.core.types import Array
@@ -120,7 +121,7 @@ def sandwich(
             raise InputError("Clustered errors need at least two clusters.")
         meat = scores.T @ scores * (n_clusters / (n_clusters - 1) * (count - 1) / max(degrees, 1))
         degrees = min(degrees, n_clusters - 1)
-    values, vectors = np.linalg.eigh(meat)
+    values, vectors = lapack.eigh(meat)
     values[values < 1e-14 * values.max(initial=0.0)] = 0.0
     blind = np.concatenate([np.empty((0, len(meat))), *sums.blind])
     return Sandwich(vectors * np.sqrt(values), degrees, blind, n_clusters)

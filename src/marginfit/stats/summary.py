@@ -2,12 +2,17 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import partial
 from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
+from scipy.linalg import solve_triangular
 
+from marginfit.core.moments import safe_cholesky
+from marginfit.core.products import column_products, pooled_product
+from marginfit.core.threads import interruptibly
 from marginfit.core.types import Array
 from marginfit.stats.collinearity import HIGH_VIF, exact_dependences, near_dependences
 from marginfit.stats.estimable import Estimable
@@ -117,7 +122,13 @@ def _wald(coef: Array, root: Array, degrees: float) -> JointTest:
     scale = np.linalg.norm(root, axis=1)
     if not len(coef) or not (scale > 0).all():
         return JointTest(np.nan, len(coef), np.nan)
-    standard, _, rank, _ = np.linalg.lstsq(root / scale[:, None], coef / scale, rcond=1e-13)
+    unit, sizes = root / scale[:, None], coef / scale
+    if found := safe_cholesky(column_products(unit.T)):
+        standard = solve_triangular(found[0], sizes / found[1], "T", check_finite=False)
+        rank = len(coef)
+    else:
+        solve = partial(np.linalg.lstsq, unit, sizes, rcond=1e-13)
+        standard, _, rank, _ = interruptibly(solve, 20 * unit.size * len(unit))
     return _f_test(standard @ standard / rank if rank == len(coef) else np.nan, len(coef), degrees)
 
 
@@ -187,7 +198,9 @@ def summarise(
 
     count, variance = fit.count(frequency), fit.variance(frequency)
     degrees = fit.degrees(frequency) if robust is None else robust.degrees
-    root = unit_root * np.sqrt(variance) if robust is None else unit_root @ robust.root
+    root = (
+        unit_root * np.sqrt(variance) if robust is None else pooled_product(unit_root, robust.root)
+    )
     if robust is not None:
         undefined, reasons = _blind_spots(unit_root, robust, cov, names)
         root[undefined], notes = np.nan, notes + reasons
@@ -229,7 +242,7 @@ def summarise(
             p=2 * special.stdtr(degrees, -np.abs(t[shown])),
             conf_int=np.column_stack((coef - margin, coef + margin))[shown],
             estimable=estimable[shown],
-            covariance=root[shown] @ root[shown].T,
+            covariance=column_products(root[shown].T),
             level=level,
             cov=cov,
             n_rows=count,

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import uint64
 
-from marginfit.core.jit import inner, inner_fast, jit
+from marginfit.core.compile_hints import keep_small
+from marginfit.core.jit import inner_fast, jit_fast
 from marginfit.core.threads import checkpoint
 from marginfit.core.types import Array
 from marginfit.solvers.lasso.cholesky import append, remove, solve_backward, solve_forward
@@ -92,11 +93,12 @@ def _sweep(
     return changes
 
 
-@inner
+@inner_fast
 def _advance(
     terms: Array, alpha: float, w: Array, order: Array, size: int, step: Array
 ) -> tuple[int, float]:
     """Move along `step` up to the first kink or bound; return its place, or -1, and the length."""
+    keep_small()
     place, length, stop = -1, 1.0, 0.0
     for i in range(size):
         j = order[i]
@@ -113,21 +115,17 @@ def _advance(
     return place, length
 
 
-@jit
+@jit_fast
 def _follow(
     gram: Array, terms: Array, start: Array, start_squares: float, null_squares: float,
     alphas: Array, tol: float, max_rounds: int, w: Array, factor: Array, order: Array,
-    coefs: Array, records: Array, point: int, size: int, factored_alpha: float, stale_rounds: int,
-    damping: float,
+    coefs: Array, records: Array, scratch: Array, marks: Array, has_ridge: bool, point: int,
+    size: int, factored_alpha: float, stale_rounds: int, damping: float,
 ) -> tuple[int, int, float, int, float]:  # fmt: skip
     """Solve from `alphas[point]` on, for a bounded time; return the last five arguments."""
+    keep_small()
     m = len(w)
-    scratch, panel, marks = np.empty((3, m)), np.empty((_PANEL, m)), np.empty(m, np.int64)
-    pull, norm, step, z = scratch[0], scratch[1], scratch[2], panel[0]
-    has_ridge = False
-    for j in range(m):
-        norm[j] = np.sqrt(gram[j, j])
-        has_ridge |= terms[L2, j] > 0
+    norm, pull, step, z, panel = scratch[0], scratch[1], scratch[2], scratch[3], scratch[3:]
     work, is_current = 0, False
     while True:
         alpha, record = alphas[point], records[point]
@@ -140,7 +138,8 @@ def _follow(
             slack, noise = ROUNDING * reach, EPSILON * travel**2
         if record[ROUNDS] > 0 and not is_current:
             objective, gap, blocked = duality_gap(w, pull, squares, terms, alpha, norm, slack)
-            idle = record[ROUNDS] > 1 and objective > record[OBJECTIVE] - noise
+            # Written so that NaN counts as no progress.
+            idle = record[ROUNDS] > 1 and not objective <= record[OBJECTIVE] - noise
             record[OBJECTIVE], record[GAP], record[NOISE] = objective, gap, noise
             record[IDLE_ROUNDS] += idle
             # With a ridge the gap is the square of the coefficients' error, so ask for more.
@@ -273,11 +272,15 @@ class ActiveSet:
         if measured is not None:
             start, squares = np.array([self.w, measured[0]]), measured[1]
         coefs, records = np.empty((len(alphas), len(self.w))), np.zeros((len(alphas), 5))
-        point = 0
+        size = len(self.w)
+        scratch, marks = np.empty((3 + _PANEL, size)), np.empty(size, np.int64)
+        np.sqrt(np.maximum(self.gram.diagonal()[:size], 0.0), out=scratch[0])
+        has_ridge, point = bool(self.terms[L2].any()), 0
         while point < len(alphas):
             checkpoint()
             point, *self._state = _follow(
                 self.gram, self.terms, start, squares, self.null_squares, alphas, *stopping,
-                self.w, self._factor, self._order, coefs, records, point, *self._state,
+                self.w, self._factor, self._order, coefs, records, scratch, marks, has_ridge,
+                point, *self._state,
             )  # fmt: skip
         return coefs, records

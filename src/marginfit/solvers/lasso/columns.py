@@ -1,30 +1,18 @@
 """The columns of an in-memory design, centred and weighted only when they are taken."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
 
 import numpy as np
 
+from marginfit.core.column_sums import column_sums
 from marginfit.core.design import ArrayDesign
 from marginfit.core.errors import InputError
 from marginfit.core.gram import aligned_zeros
 from marginfit.core.simd import LANES
-from marginfit.core.threads import split_range, thread_count
 from marginfit.core.types import Array
 
 # Products take this many vectors at once, in three registers.
 GROUP = 3 * LANES
-
-_SERIAL_WORK = 3 * 2**19
-_TASK_WORK = 2**28
-
-
-def parts_of(length: int, work: int) -> list[slice]:
-    """Slices that share `work`, in values read, among the threads, and let Ctrl-C land."""
-    if work < _SERIAL_WORK:
-        return [slice(0, length)]
-    threads = thread_count()
-    return split_range(length, threads * (1 + work // (_TASK_WORK * threads)))
 
 
 def as_tile(vectors: Array) -> Array:
@@ -60,15 +48,6 @@ class ColumnSet(ABC):
         """One cycle of coordinate descent, which updates w and the residual."""
 
 
-class Sums(NamedTuple):
-    """Weighted sums of each column about an origin: of d, of d² and of d times a vector."""
-
-    origin: Array
-    first: Array
-    second: Array
-    cross: Array
-
-
 class Columns(ABC):
     """All columns of X under given row weights, with their statistics from one pass.
 
@@ -81,13 +60,16 @@ class Columns(ABC):
         self.share = weight / weight.sum()
         self.root = np.sqrt(self.share)
         self.centred = centred
+        self._X = design.by_columns
         heaviest = int(self.share.argmax())
         with np.errstate(all="ignore"):
             y = design.y.T - design.y[heaviest, :, None] * centred
             offset = y @ self.share * centred
             self.y_mean = design.y[heaviest] * centred + offset
             self.targets = (y - offset[:, None]) * self.root
-            sums = self._sums(design, heaviest, self.targets[0] * self.root)
+            self._sums = sums = column_sums(
+                self._X, self.share, self.targets[0] * self.root, heaviest
+            )
             variance = np.maximum(sums.second - sums.first**2, 0.0)
             mean = sums.origin + sums.first
             self.spread = np.sqrt(variance)
@@ -102,10 +84,6 @@ class Columns(ABC):
                 raise InputError(
                     f"{place} is so large that its squares overflow. Use larger units."
                 )
-
-    @abstractmethod
-    def _sums(self, design: ArrayDesign, heaviest: int, vector: Array) -> Sums:
-        """Keep X, and sum it about row `heaviest`, which makes a constant column exactly zero."""
 
     @abstractmethod
     def _transposed_times(self, vectors: Array) -> Array:

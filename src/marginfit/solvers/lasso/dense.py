@@ -4,13 +4,15 @@ from typing import Any, cast
 
 import numpy as np
 
-from marginfit.core.design import ArrayDesign, merge_all
+from marginfit.core.column_sums import is_by_rows
+from marginfit.core.design import merge_all
 from marginfit.core.jit import inner_fast, jit_fast
 from marginfit.core.memory import require_memory
+from marginfit.core.products import parts_of
 from marginfit.core.simd import LANES, keep_rolled, load, mul_add, splat, store
 from marginfit.core.threads import checkpoint, map_tasks, split_range, thread_count
 from marginfit.core.types import Array
-from marginfit.solvers.lasso.columns import GROUP, Columns, ColumnSet, Sums, as_tile, parts_of
+from marginfit.solvers.lasso.columns import GROUP, Columns, ColumnSet, as_tile
 from marginfit.solvers.lasso.penalty import best_value
 
 _STRIP = 256
@@ -87,31 +89,6 @@ class DenseSet(ColumnSet):
 
 
 @jit_fast
-def _sum_by_rows(X: Array, origin: Array, share: Array, vector: Array, sums: Array) -> None:
-    first, second, cross = sums[0], sums[1], sums[2]
-    for i in range(0, len(X), 2):
-        k = min(i + 1, len(X) - 1)
-        s, t, u, v = share[i], share[k] * (k > i), vector[i], vector[k] * (k > i)
-        for j in range(len(origin)):
-            a, b = X[i, j] - origin[j], X[k, j] - origin[j]
-            first[j] += s * a + t * b
-            second[j] += s * a * a + t * b * b
-            cross[j] += u * a + v * b
-
-
-@jit_fast
-def _sum_by_columns(XT: Array, origin: Array, share: Array, vector: Array, sums: Array) -> None:
-    for j in range(len(origin)):
-        first = second = cross = 0.0
-        for i in range(len(share)):
-            a = XT[j, i] - origin[j]
-            first += share[i] * a
-            second += share[i] * a * a
-            cross += vector[i] * a
-        sums[0, j], sums[1, j], sums[2, j] = first, second, cross
-
-
-@jit_fast
 def _gather(
     X: Array, columns: Array, slots: Array, mean: Array, root: Array, top: int, bottom: int,
     tile: int, out: Array,
@@ -168,28 +145,12 @@ def _dot_tile(X: Array, first: int, last: int, height: int, tile: Array, out: Ar
 class DenseColumns(Columns):
     """A dense X in either order, which is never copied as a whole."""
 
-    def _sums(self, design: ArrayDesign, heaviest: int, vector: Array) -> Sums:
-        X = self._X = design.X
-        self._by_rows = abs(X.strides[1]) <= abs(X.strides[0])
-        origin = X[heaviest].astype(np.float64)
-
-        def part(piece: slice) -> Array:
-            sums = np.zeros((3, len(origin[piece] if not self._by_rows else origin)))
-            if self._by_rows:
-                _sum_by_rows(X[piece], origin, self.share[piece], vector[piece], sums)
-            else:
-                _sum_by_columns(X.T[piece], origin[piece], self.share, vector, sums)
-            return sums
-
-        parts = map_tasks(part, parts_of(X.shape[0 if self._by_rows else 1], X.size))
-        return Sums(origin, *(sum(parts[1:], parts[0]) if self._by_rows else np.hstack(parts)))
-
     def _transposed_times(self, vectors: Array) -> Array:
         X = self._X
         if len(vectors) == 1 and X.dtype == np.float64 and X.flags.forc:
             return _times(vectors, X)
         out = np.empty((len(vectors), X.shape[1]))
-        tile, height = as_tile(vectors), 16 if self._by_rows else 1024
+        tile, height = as_tile(vectors), 16 if is_by_rows(X) else 1024
         parts = parts_of(X.shape[1], 4 * X.size)
         map_tasks(lambda part: _dot_tile(X, part.start, part.stop, height, tile, out), parts)
         return out
@@ -213,7 +174,7 @@ class DenseColumns(Columns):
             if kept.any():
                 known = 1 + kept.nonzero()[0][-1]
                 room[:known] = old[:known]
-        columns, tile = members[slots], 32 if self._by_rows else n_rows
+        columns, tile = members[slots], 32 if is_by_rows(self._X) else n_rows
 
         def part(rows: slice) -> None:
             _gather(

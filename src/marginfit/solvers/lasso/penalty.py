@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from marginfit.core.jit import inner, jit
+from marginfit.core.jit import inner_fast, jit_fast
 from marginfit.core.types import Array
 
 EPSILON = 2.0**-52
@@ -48,13 +48,13 @@ def unpenalised(terms: Array, chosen: Array) -> Array:
     return relaxed
 
 
-@inner
+@inner_fast
 def is_free(w: float, terms: Array, j: int, alpha: float) -> bool:
     """Whether the penalty of column j is smooth around w."""
     return terms[LOWER, j] < w < terms[UPPER, j] and (w != 0 or alpha * terms[L1, j] == 0)
 
 
-@inner
+@inner_fast
 def excess(pull: float, w: float, terms: Array, j: int, alpha: float) -> float:
     """How far `pull`, the correlation xⱼᵀr, lies outside the subdifferential of hⱼ at w."""
     l1, rest = alpha * terms[L1, j], pull - alpha * terms[L2, j] * w
@@ -64,7 +64,7 @@ def excess(pull: float, w: float, terms: Array, j: int, alpha: float) -> float:
     return below if below < 0 and w > terms[LOWER, j] else 0.0
 
 
-@inner
+@inner_fast
 def best_value(pull: float, curvature: float, terms: Array, j: int, alpha: float) -> float:
     """The v that minimises ½ curvature v² - pull v + hⱼ(v)."""
     size = abs(pull) - alpha * terms[L1, j]
@@ -74,7 +74,7 @@ def best_value(pull: float, curvature: float, terms: Array, j: int, alpha: float
     return min(size, terms[UPPER, j]) if pull > 0 else max(-size, terms[LOWER, j])
 
 
-@jit
+@jit_fast
 def duality_gap(
     w: Array, pull: Array, squares: float, terms: Array, alpha: float, norm: Array, slack: float
 ) -> tuple[float, float, int]:

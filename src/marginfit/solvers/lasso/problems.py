@@ -9,7 +9,8 @@ from scipy import sparse
 
 from marginfit.core.design import ArrayDesign, Block, Design
 from marginfit.core.memory import require_memory
-from marginfit.core.moments import Moments, moments_of
+from marginfit.core.moments import Moments
+from marginfit.core.short_moments import quick_moments
 from marginfit.core.threads import serial_blas
 from marginfit.core.types import Array
 from marginfit.solvers.lasso.active_set import ActiveSet, Stopping
@@ -190,6 +191,6 @@ def in_memory(design: Design) -> ArrayDesign:
 def problems_of(design: Design, centred: bool, solutions: int) -> list[Problem]:
     """One problem for each target, each of which will be solved for `solutions` alphas."""
     if suits_moments(design, solutions * design.n_targets):
-        return problems_from_moments(moments_of(design), centred)
+        return problems_from_moments(quick_moments(design, "working"), centred)
     design = in_memory(design)
     return problems_from_columns(design, design.weight, centred)

@@ -5,18 +5,18 @@ from numba import uint64
 from scipy.sparse import csr_array
 
 from marginfit.core import simd
-from marginfit.core.design import ArrayDesign
+from marginfit.core.column_sums import FAR, Stored
 from marginfit.core.jit import jit, jit_fast
+from marginfit.core.products import parts_of
 from marginfit.core.threads import checkpoint, map_tasks
 from marginfit.core.types import Array
-from marginfit.solvers.lasso.columns import GROUP, Columns, ColumnSet, Sums, as_tile, parts_of
+from marginfit.solvers.lasso.columns import GROUP, Columns, ColumnSet, as_tile
 from marginfit.solvers.lasso.penalty import best_value
-
-# The pointers, row indices and values of a matrix in CSC form.
-Stored = tuple[Array, Array, Array]
 
 # Below this share of stored values, products of columns are cheaper without making any dense.
 _DENSE_ENOUGH = 0.02
+# Up to this much work, SciPy's sparse product costs more to set up than dense columns do to use.
+_SMALL_WORK = 2**20
 
 
 @jit_fast
@@ -150,35 +150,26 @@ class SparseSet(ColumnSet):
     def _as_rows(self) -> csr_array:
         return csr_array(self._stored[::-1], shape=(len(self._mean), len(self._root)))
 
+    def _dense_rows(self, places: Array) -> Array:
+        starts, rows, values = self.take(places)._stored
+        dense = np.zeros((len(places), len(self._root)))
+        dense[np.arange(len(places)).repeat(np.diff(starts)), rows] = values
+        return dense
+
     def products(self, places: Array) -> Array:
         out = np.multiply.outer(-self._mean[places], self._mean)
         full = np.diff(self._stored[0])[places] > _DENSE_ENOUGH * len(self._root)
+        full |= len(places) * (len(self._root) + len(self._stored[2]) // 8) <= _SMALL_WORK
         if not full.all():
             out[~full] += (self.take(places[~full])._as_rows() @ self._as_rows().T).toarray()
         which, most = full.nonzero()[0], GROUP * (1 + 2**18 // len(self._root))
         for top in range(0, len(which), most):
             some = which[top : top + most]
-            out[some] += _dot(self._stored, self.take(places[some])._as_rows().toarray())
+            out[some] += _dot(self._stored, self._dense_rows(places[some]))
         return out
 
     def sweep(self, norm: Array, terms: Array, alpha: float, w: Array, residual: Array) -> None:
         residual += self._root * _sweep(self._stored, self._mean, norm, terms, alpha, w, residual)
-
-
-@jit_fast
-def _sum_columns(
-    stored: Stored, first: int, last: int, share: Array, vector: Array, sums: Array
-) -> None:
-    pointers, indices, values = stored
-    for j in range(first, last):
-        total = squares = cross = 0.0
-        for k in range(uint64(pointers[j]), uint64(pointers[j + 1])):
-            simd.keep_rolled()
-            value, i = np.float64(values[k]), uint64(indices[k])
-            total += share[i] * value
-            squares += share[i] * value * value
-            cross += vector[i] * value
-        sums[0, j], sums[1, j], sums[2, j], sums[3, j] = 0.0, total, squares, cross
 
 
 class SparseColumns(Columns):
@@ -188,29 +179,15 @@ class SparseColumns(Columns):
     timestamp. Such a column is mostly full anyway, so it is centred value by value.
     """
 
-    def _sums(self, design: ArrayDesign, heaviest: int, vector: Array) -> Sums:
-        X = design.by_columns
-        self._stored = stored = X.indptr, X.indices, X.data
-        sums = np.empty((4, design.n_columns))
-
-        def part(columns: slice) -> None:
-            _sum_columns(stored, columns.start, columns.stop, self.share, vector, sums)
-
-        map_tasks(part, parts_of(design.n_columns, 4 * X.nnz))
-        self._is_far = sums[1] ** 2 > 0.75 * sums[2]
-        for j in self._is_far.nonzero()[0]:
-            column, span = np.zeros(design.n_rows), slice(X.indptr[j], X.indptr[j + 1])
-            column[X.indices[span]] = X.data[span]
-            shifted = column - column[heaviest]
-            weighted = self.share * shifted
-            sums[:, j] = column[heaviest], weighted.sum(), weighted @ shifted, vector @ shifted
-        self._origin, self._offset = sums[0], sums[1]
-        return Sums(*sums)
+    @property
+    def _stored(self) -> Stored:
+        return self._X.indptr, self._X.indices, self._X.data
 
     def _transposed_times(self, vectors: Array) -> Array:
         return _dot(self._stored, vectors)
 
     def take(self, columns: Array) -> SparseSet:
-        shift = self.mean[columns] * self._is_far[columns]
-        rest = ((self._origin[columns] - shift) + self._offset[columns]) * self.centred
+        origin, offset, squares = (each[columns] for each in self._sums[:3])
+        shift = self.mean[columns] * ((origin != 0) | (offset**2 > FAR * squares))
+        rest = ((origin - shift) + offset) * self.centred
         return SparseSet(_copied(self._stored, columns, shift, self.root), rest, self.root)

@@ -8,11 +8,14 @@ import numpy as np
 
 from marginfit.core.design import ArrayDesign, merge_all
 from marginfit.core.errors import InputError
+from marginfit.core.products import column_products
 from marginfit.core.threads import checkpoint, map_tasks, split_range, thread_count
 from marginfit.core.types import Array
 
 _CHUNK_VALUES = 2**18
 _SERIAL_VALUES = 2**16
+# From here on, threads share one matrix of the rows' products instead of having one each.
+_MANY_ROWS = 1200
 
 
 class Centred(ABC):
@@ -96,21 +99,26 @@ class CentredDense(Centred):
                 self.squares[columns] = np.einsum("ij,ij->j", chunk, chunk)
             yield columns, chunk
 
-    def _reduce(self, function: Callable[[slice, Array], Array], width: int) -> Array:
+    def _reduce(
+        self, function: Callable[[slice, Array], Array], width: int, is_pooled: bool = False
+    ) -> Array:
+        """Merge a function of each chunk; if it `is_pooled` itself, take them one at a time."""
+
         def over_lane(lane: slice) -> Array:
             with np.errstate(invalid="ignore", over="ignore"):
                 return merge_all(function(*chunk) for chunk in self._chunks(lane, max(width, 64)))
 
-        lanes = thread_count() if self.design.X.size > _SERIAL_VALUES else 1
+        lanes = thread_count() if self.design.X.size > _SERIAL_VALUES and not is_pooled else 1
         total = merge_all(map_tasks(over_lane, split_range(self.n_columns, lanes)))
         self._is_measured = True
         self._require_finite()
         return total
 
     def kernel(self) -> Array:
-        return self._reduce(
-            lambda _, chunk: chunk @ chunk.T, max(2048, _CHUNK_VALUES // self.n_rows)
-        )
+        if self.n_rows >= _MANY_ROWS:
+            return self._reduce(lambda _, chunk: column_products(chunk.T), 4096, is_pooled=True)
+        width = max(2048, _CHUNK_VALUES // self.n_rows)
+        return self._reduce(lambda _, chunk: chunk @ chunk.T, width)
 
     def pull_back(self, duals: Array) -> tuple[Array, Array]:
         coef = np.empty((len(duals), self.n_columns))

@@ -1,20 +1,23 @@
 """A Cholesky factor in double-double that finds dependent columns as it goes."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
-from scipy.linalg import svdvals
 
 from marginfit.core import double_double as dd
+from marginfit.core import lapack
 from marginfit.core.double_double import add_row, multiply_add, reciprocal, square_root
 from marginfit.core.jit import inner, jit
-from marginfit.core.moments import Moments
-from marginfit.core.threads import checkpoint, map_tasks, split_range
+from marginfit.core.moments import SAFE_CONDITION, Moments, safe_cholesky
+from marginfit.core.threads import checkpoint, map_tasks, split_range, thread_count
 from marginfit.core.types import Array
 
 # The share of a column's norm that precise moments cannot tell from zero.
 RESOLUTION = 2.0**-47
 _WORK_PER_CALL = 2**27
+_PANEL_ROWS = 48
+_SERIAL_COLUMNS = 192
 
 
 @inner
@@ -25,22 +28,30 @@ def _scale_row(matrix: Array, row: int, factor: tuple[float, float]) -> None:
 
 
 @jit
+def _eliminate(matrix: Array, inverse: Array, first: int, stop: int, top: int, bottom: int) -> None:
+    """Take the finished rows from `top` to `bottom` out of those from `first` to `stop`."""
+    for k in range(top, bottom):
+        earlier = inverse[k]
+        for j in range(first, stop):
+            entry, relation = matrix[0, k, j], inverse[j]
+            if entry != 0.0:
+                add_row(matrix, j, (-entry, -matrix[1, k, j]), matrix, k, j)
+                for i in range(k + 1):
+                    relation[i] -= entry * earlier[i]
+            matrix[0, j, k] = matrix[1, j, k] = 0.0
+
+
+@jit
 def _factorise(
     matrix: Array, noise: Array, inverse: Array, blur: Array, first: int, stop: int
 ) -> None:
-    """Turn rows of the Gram matrix into rows of R; those of dependent columns become zero.
+    """Turn rows, with those before `first` taken out, into rows of R; dependent ones become zero.
 
     Row j of `inverse` becomes column j of R⁻¹, in float64: it serves only to judge the noise.
     """
     for j in range(first, stop):
         relation = inverse[j]
-        for k in range(j):
-            if matrix[0, k, j] != 0.0:
-                add_row(matrix, j, (-matrix[0, k, j], -matrix[1, k, j]), matrix, k, j)
-                entry, earlier = matrix[0, k, j], inverse[k]
-                for i in range(k + 1):
-                    relation[i] -= entry * earlier[i]
-            matrix[0, j, k] = matrix[1, j, k] = 0.0
+        _eliminate(matrix, inverse, j, j + 1, first, j)
         relation[j] = 1.0
         for i in range(j + 1):
             blur[j] += abs(relation[i]) * noise[i]
@@ -58,7 +69,7 @@ def _back_substitute(R: Array, values: Array, first: int, stop: int) -> None:
         if R[0, j, j] != 0.0:
             for k in range(j + 1, values.shape[1]):
                 if R[0, j, k] != 0.0:
-                    add_row(values, j, (-R[0, j, k], -R[1, j, k]), values, k, 0)
+                    add_row(values, j, (-R[0, j, k], -R[1, j, k]), values, k, np.int64(0))
             _scale_row(values, j, reciprocal((R[0, j, j], R[1, j, j])))
 
 
@@ -83,6 +94,9 @@ class Factor:
     def back_substitute(self, values: Array) -> Array:
         """R⁻¹ @ values in double-double. Rows of dropped columns must be zero, and stay so."""
         n_columns, width = values.shape[1:]
+        if n_columns <= 128:
+            _back_substitute(self.R, result := values.copy(), 0, n_columns)
+            return result
 
         def solve(part: slice) -> Array:
             result = values[:, :, part].copy()
@@ -92,7 +106,7 @@ class Factor:
                 _back_substitute(self.R, result, rows.start, rows.stop)
             return result
 
-        parts = split_range(width, 1 + width // 128 if n_columns > 128 else 1)
+        parts = split_range(width, 1 + width // 128)
         return np.concatenate(map_tasks(solve, parts), axis=2)
 
     def regress(self, variables: Array) -> Array:
@@ -101,14 +115,14 @@ class Factor:
 
     def singular_values(self) -> Array:
         """Those of the matrix that was factorised, in its own units."""
-        return svdvals(self.R[0, :, : self.n_columns], check_finite=False)
+        return lapack.singular_values(self.R[0, :, : self.n_columns])
 
     def condition(self) -> float:
         """The condition number of the kept columns, each scaled to unit length."""
         if not len(self.kept):
             return 1.0
         R = self.R[0][np.ix_(self.kept, self.kept)]
-        values = svdvals(R / np.linalg.norm(R, axis=0), check_finite=False)
+        values = lapack.singular_values(R / np.linalg.norm(R, axis=0))
         return float(values[0] / values[-1])
 
 
@@ -117,11 +131,38 @@ def factorise(gram: Array, noise: Array) -> Factor:
     n_columns = len(noise)
     R = gram[:, :n_columns].copy()
     inverse, blur = np.zeros((n_columns, n_columns)), np.zeros(n_columns)
-    for rows in split_range(n_columns, 1 + n_columns**3 // _WORK_PER_CALL):
-        checkpoint()
-        _factorise(R, noise, inverse, blur, rows.start, rows.stop)
+    panels = 1 if n_columns <= _SERIAL_COLUMNS else n_columns // _PANEL_ROWS
+
+    def eliminate(top: int, rows: slice) -> None:
+        _eliminate(R, inverse, top + rows.start, top + rows.stop, 0, top)
+
+    for panel in split_range(n_columns, panels):
+        if panel.start:
+            shares = split_range(panel.stop - panel.start, thread_count())
+            map_tasks(partial(eliminate, panel.start), shares)
+        _factorise(R, noise, inverse, blur, panel.start, panel.stop)
     is_kept = R[0].diagonal() > 0
-    return Factor(R, inverse.T, blur, np.flatnonzero(is_kept), np.flatnonzero(~is_kept))
+    return Factor(R, inverse.T, blur, is_kept.nonzero()[0], (~is_kept).nonzero()[0])
+
+
+def condition_limit(matrix: Array, noise: Array) -> float:
+    """The condition number up to which no column is within its noise of a dependence."""
+    blur = float(noise @ (noise / np.abs(matrix.diagonal()[: len(noise)])))
+    return 1.0 / (1.0 / SAFE_CONDITION + 4.0 * blur)
+
+
+def rough_factor(gram: Array, noise: Array) -> Factor | None:
+    """`factorise` in float64, if [X y] is so well-conditioned that it keeps ten digits."""
+    if not gram[0].diagonal().all():
+        return None
+    if (found := safe_cholesky(gram[0], condition_limit(gram[0], noise))) is None:
+        return None
+    n_columns = len(noise)
+    R = (found[0] * found[1])[:n_columns]
+    inverse, columns = lapack.dtrtri(R[:, :n_columns])[0], np.arange(n_columns)
+    return Factor(
+        dd.widen(R), inverse, noise @ np.abs(inverse) * R.diagonal(), columns, columns[:0]
+    )
 
 
 def column_noise(spread: Array, offset: Array, rounding: float) -> Array:
@@ -136,8 +177,7 @@ def penalised_gram(moments: Moments, alpha: float, centred: bool) -> tuple[Array
     spread = np.sqrt(np.abs(gram[0].diagonal()[:n_columns]))
     offset = np.sqrt(moments.weight) * moments.mean[:n_columns] if centred else 0 * spread
     if alpha:
-        diagonal = gram.reshape(2, -1)[:, :: gram.shape[1] + 1][:, :n_columns]
-        diagonal[:] = dd.add_multiple(diagonal.copy(), (alpha, 0.0), dd.widen(np.ones(n_columns)))
+        dd.add_to_diagonal(gram, float(alpha), n_columns)
     return gram, column_noise(spread, offset, moments.rounding)
 
 
@@ -147,6 +187,8 @@ def null_vectors(factor: Factor, gram: Array, noise: Array) -> Array:
     A slope that only fits rounding errors can be large in its column's units, and the shortest
     solution would then move weight through it. Such slopes are made zero.
     """
+    if not len(factor.dropped):
+        return np.zeros((2, factor.n_columns, 0))
     slopes = factor.regress(factor.dropped)
     sizes, blur = np.abs(slopes[0]), factor.blur[factor.dropped]
     is_noise = sizes <= np.linalg.norm(factor.inverse, axis=1)[:, None] * blur

@@ -11,6 +11,7 @@ from marginfit.core.types import Array
 
 EPSILON = 2.0**-52
 DEFAULT_TOL = 1e-14
+OBJECTIVE_FLOOR = 1e-12
 
 
 class Squares(NamedTuple):
@@ -46,7 +47,10 @@ def certify(
     objectives: Array, excess: Array, null: Array, solver: str, iterations: int = 1
 ) -> Certificate:
     """The certificate for targets whose objectives lie about `excess` above their optima."""
-    gap = max(map(scaled_gap, excess.tolist(), objectives.tolist(), null.tolist()))
+    worst = 0
+    if len(null) > 1:
+        worst = int((excess / np.maximum(objectives, OBJECTIVE_FLOOR * null + 1e-300)).argmax())
+    gap = scaled_gap(float(excess[worst]), float(objectives[worst]), float(null[worst]))
     return Certificate(float(objectives.sum()), gap, True, iterations, solver)
 
 

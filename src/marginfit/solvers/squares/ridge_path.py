@@ -1,34 +1,35 @@
-"""Ridge for many alphas from one decomposition: coefficients and leave-one-out residuals."""
+"""Ridge for many alphas from one decomposition."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import eigh, lapack, svd
 
-from marginfit.core.design import ArrayDesign, Block, Design, merge_all
-from marginfit.core.errors import InputError
-from marginfit.core.memory import require_memory
-from marginfit.core.moments import Moments, first_precision, moments_of, safe_cholesky
-from marginfit.core.products import linear_predictions
+from marginfit.core import lapack
+from marginfit.core.design import ArrayDesign, Design
+from marginfit.core.moments import SAFE_CONDITION, Moments, safe_cholesky
+from marginfit.core.products import column_products, pooled_product
+from marginfit.core.sharpening import precise_moments
+from marginfit.core.short_moments import quick_moments
 from marginfit.core.types import Array
 from marginfit.solvers.squares.centred import Centred
 from marginfit.solvers.squares.centred_sparse import centre
 from marginfit.solvers.squares.factor import RESOLUTION, factorise, penalised_gram
-from marginfit.solvers.squares.problem import Squares, SquaresFit, stack_fits
-from marginfit.solvers.squares.solve import (
-    MOST_DIRECT,
-    factor_size,
-    is_wide,
-    solve_squares,
+from marginfit.solvers.squares.problem import Squares, SquaresFit
+from marginfit.solvers.squares.solve import MOST_DIRECT, is_wide, solve_squares
+from marginfit.solvers.squares.tall import solve_moments
+from marginfit.solvers.squares.targets import (
+    Targets,
+    has_many_targets,
+    measure_targets,
     target_groups,
 )
-from marginfit.solvers.squares.tall import solve_moments, solve_tall
-from marginfit.solvers.squares.wide import deflated_kernel, row_space, solve_wide
+from marginfit.solvers.squares.wide import deflated_kernel, row_space
 
 # An eigendecomposition keeps enough digits for a spectrum this broad; an SVD keeps twice as many.
-_BROADEST_SPECTRUM = 1e8
-_PIECE_VALUES = 2**17
+BROADEST_SPECTRUM = 1e8
+# A Gram matrix whose diagonal spans no more than this is decomposed as it stands.
+_EVEN_SCALES = 1e3
 
 
 class Path(NamedTuple):
@@ -48,85 +49,124 @@ class Spectrum(NamedTuple):
     intercept_leverage: float
 
     def components(self) -> Array:
-        """The coefficients in the basis V, (directions, targets, alphas)."""
-        return self.projections[:, :, None] * self.shrinkage[:, None, :]
+        """The coefficients in the basis V, (directions, alphas, targets)."""
+        return self.projections[:, None, :] * self.shrinkage[:, :, None]
 
     def path(self) -> Path:
-        coef = np.tensordot(self.components(), self.V, (0, 1)).transpose(1, 0, 2)
+        coef = np.tensordot(self.components(), self.V, (0, 1))
         n_columns = len(self.V)
         return Path(coef, self.mean[n_columns:] - coef @ self.mean[:n_columns])
 
 
-def spectrum_of(moments: Moments, alphas: Array, fit_intercept: bool) -> Spectrum | None:
+def _even_spectrum(matrix: Array, extra: Array) -> tuple[Array, Array] | None:
+    """V and the shrinkage for each extra penalty, if the matrix is well-conditioned as it stands."""
+    if not matrix.diagonal().max() <= _EVEN_SCALES * matrix.diagonal().min():
+        return None
+    values, V = lapack.eigh(matrix)
+    if not values[-1] <= SAFE_CONDITION * values[0]:
+        return None
+    return V, 1.0 / np.add.outer(values, extra)
+
+
+def spectrum_of(
+    moments: Moments, alphas: Array, fit_intercept: bool, targets: Targets | None = None
+) -> Spectrum | None:
     """Decompose for positive alphas, or return None if that needs precise moments.
 
-    With RᵀR = XᵀX + (least alpha) I, it is R⁻¹ that is decomposed. Its large singular values
-    are the directions that a penalty acts on, so columns of very unequal scale lose nothing.
+    With RᵀR = XᵀX + (least alpha) I, it is R⁻¹ that is decomposed, unless the columns are of like
+    scale. Its large singular values are the directions that a penalty acts on, so columns of very
+    unequal scale lose nothing.
     """
     least, n_columns = float(alphas.min()), moments.n_columns
     gram, _ = penalised_gram(moments, least, fit_intercept)
-    if found := safe_cholesky(gram[0, :n_columns, :n_columns]):
+    matrix, extra = gram[0, :n_columns, :n_columns], alphas - least
+    cross = gram[0, :n_columns, n_columns:] if targets is None else targets.cross
+    mean = moments.mean if targets is None else np.append(moments.mean, targets.mean[0])
+    rest = mean * fit_intercept, fit_intercept / moments.weight
+    if found := safe_cholesky(matrix):
+        if extra.any() and (even := _even_spectrum(matrix, extra)):
+            return Spectrum(*even, even[0].T @ cross, *rest)
         inverse = lapack.dtrtri(found[0])[0] / found[1][:, None]
-        whitened = inverse.T @ gram[0, :n_columns, n_columns:]
+        whitened = inverse.T @ cross
     elif moments.precise:
-        factor = factorise(gram, RESOLUTION * np.sqrt(gram[0].diagonal()[:n_columns]))
+        factor = factorise(gram, RESOLUTION * np.sqrt(matrix.diagonal()))
         inverse, whitened = factor.inverse, factor.R[0, :, n_columns:]
     else:
         return None
-    if alphas.max() * np.vdot(inverse, inverse) <= _BROADEST_SPECTRUM:
-        values, turn = eigh(inverse.T @ inverse, driver="evd", check_finite=False)
+    if not extra.any():
+        return Spectrum(inverse, np.ones((n_columns, len(alphas))), whitened, *rest)
+    if alphas.max() * np.linalg.norm(inverse) ** 2 <= BROADEST_SPECTRUM:
+        values, turn = lapack.eigh(column_products(inverse))
     else:
-        turn, roots, _ = svd(inverse.T, check_finite=False)
+        turn, roots, _ = lapack.svd(inverse.T)
         values = roots**2
-    return Spectrum(
-        inverse @ turn,
-        1.0 / (1.0 + np.outer(np.maximum(values, 0.0), alphas - least)),
-        turn.T @ whitened,
-        moments.mean * fit_intercept,
-        fit_intercept / moments.weight,
-    )
+    shrinkage = 1.0 / (1.0 + np.outer(np.maximum(values, 0.0), extra))
+    return Spectrum(pooled_product(inverse, turn), shrinkage, turn.T @ whitened, *rest)
 
 
-def _measure(design: Design, alphas: Array, fit_intercept: bool) -> tuple[Moments, Spectrum]:
-    moments = moments_of(design, first_precision(design))
+class Measured(NamedTuple):
+    """Tall rows with some or all of their targets, summarised and decomposed."""
+
+    design: Design
+    moments: Moments
+    targets: Targets | None
+    spectrum: Spectrum
+
+
+def measure(design: Design, alphas: Array, fit_intercept: bool) -> list[Measured]:
+    """The spectrum for all targets or, if they are many and need precision, for each group."""
+    if has_many_targets(design):
+        moments, targets = measure_targets(design, fit_intercept)
+        if spectrum := spectrum_of(moments, alphas, fit_intercept, targets):
+            return [Measured(design, moments, targets, spectrum)]
+        return [measure(group, alphas, fit_intercept)[0] for group in target_groups(design)]
+    moments = quick_moments(design)
     while (spectrum := spectrum_of(moments, alphas, fit_intercept)) is None:
-        moments = moments_of(design, "double-double")
-    return moments, spectrum
+        moments = precise_moments(design, moments)
+    return [Measured(design, moments, None, spectrum)]
 
 
-class _RowSpectrum(NamedTuple):
-    """A Aᵀ = Q diag(values) Qᵀ, off the direction that centring removed."""
+def _tall_path(design: Design, alphas: Array, fit_intercept: bool) -> Path:
+    paths = [part.spectrum.path() for part in measure(design, alphas, fit_intercept)]
+    return Path(*(np.concatenate(parts, axis=1) for parts in zip(*paths, strict=True)))
+
+
+class RowSpectrum(NamedTuple):
+    """(A Aᵀ + alpha I)⁻¹ = Q diag(inverses[:, alpha]) Qᵀ, off the direction that centring removed."""
 
     Q: Array
-    inverses: Array  # 1 / (values + alpha), (directions, alphas).
+    inverses: Array
 
     def duals(self, rows: Centred) -> Array:
-        """(A Aᵀ + alpha I)⁻¹ y, with shape (rows, targets, alphas)."""
-        components = (rows.targets @ self.Q).T[:, :, None] * self.inverses[:, None, :]
-        return np.tensordot(self.Q, components, 1)
+        """(A Aᵀ + alpha I)⁻¹ y, with shape (rows, alphas, targets)."""
+        components = (rows.targets @ self.Q).T[:, None, :] * self.inverses[:, :, None]
+        duals = pooled_product(self.Q, components.reshape(len(components), -1))
+        return duals.reshape(rows.n_rows, *components.shape[1:])
 
 
-def _row_spectrum(rows: Centred, kernel: Array, alphas: Array) -> _RowSpectrum | None:
-    values, Q = eigh(kernel, driver="evd", check_finite=False)
-    if rows.n_rows == 1 or values[-1] > 10 * _BROADEST_SPECTRUM * (values[0] + alphas.min()):
+def row_spectrum(rows: Centred, kernel: Array, alphas: Array) -> RowSpectrum | None:
+    """The decomposition of a deflated kernel, or None if that would keep too few digits."""
+    values, Q = lapack.eigh(kernel)
+    if rows.n_rows == 1 or values[-1] > 10 * BROADEST_SPECTRUM * (values[0] + alphas.min()):
         return None
     kept = slice(rows.n_rows - rows.fit_intercept)
-    return _RowSpectrum(Q[:, kept], 1.0 / np.add.outer(values[kept], alphas))
+    return RowSpectrum(Q[:, kept], 1.0 / np.add.outer(values[kept], alphas))
 
 
-def _in_row_space(rows: Centred) -> tuple[Array, ArrayDesign]:
+def in_row_space(rows: Centred) -> tuple[Array, ArrayDesign]:
     """A basis of the rows, and the tall design that has the same ridge fits in that basis."""
     basis, coordinates = row_space(rows)
     return basis, ArrayDesign(coordinates / rows.root[:, None], rows.design.y, rows.design.weight)
 
 
-def _wide_path(rows: Centred, kernel: Array, alphas: Array) -> Path:
-    if spectrum := _row_spectrum(rows, kernel, alphas):
-        duals = spectrum.duals(rows).T
-        coef = rows.pull_back(duals.reshape(-1, rows.n_rows))[0].reshape(*duals.shape[:2], -1)
+def wide_path(rows: Centred, kernel: Array, alphas: Array) -> Path:
+    """The ridge fit for each positive alpha, from the deflated kernel."""
+    if spectrum := row_spectrum(rows, kernel, alphas):
+        duals = spectrum.duals(rows).reshape(rows.n_rows, -1).T
+        coef = rows.pull_back(duals)[0].reshape(len(alphas), -1, rows.n_columns)
     else:
-        basis, reduced = _in_row_space(rows)
-        coef = _measure(reduced, alphas, rows.fit_intercept)[1].path().coef @ basis.T
+        basis, reduced = in_row_space(rows)
+        coef = _tall_path(reduced, alphas, rows.fit_intercept).coef @ basis.T
     return Path(coef, rows.intercepts(coef))
 
 
@@ -152,100 +192,5 @@ def ridge_path(design: ArrayDesign, alphas: Array, fit_intercept: bool) -> Path:
         return one_by_one(lambda a: solve_squares(design, Squares(a, fit_intercept)), alphas)
     if is_wide(design):
         rows = centre(design, fit_intercept)
-        return _wide_path(rows, deflated_kernel(rows), alphas)
-    paths = [_measure(group, alphas, fit_intercept)[1].path() for group in target_groups(design)]
-    return Path(*(np.concatenate(parts, axis=1) for parts in zip(*paths, strict=True)))
-
-
-class LeaveOneOut(NamedTuple):
-    """What each row's residual would be, had the row been left out of the fit."""
-
-    squares: Array  # The weighted sums of their squares, (targets, alphas).
-    residuals: Array | None  # (rows, targets, alphas), if asked for.
-    n_rows: int  # Those of positive weight.
-    refit: Callable[[Squares], SquaresFit]  # A fit of all rows that reuses the work.
-
-
-def _piece_residuals(
-    piece: Block, spectrum: Spectrum, components: Array, keep: bool
-) -> tuple[Array, list[Array]]:
-    n_columns = len(spectrum.V)
-    if isinstance(piece.X, np.ndarray):
-        U = (piece.X - spectrum.mean[:n_columns]) @ spectrum.V
-    else:
-        U = piece.X @ spectrum.V - spectrum.mean[:n_columns] @ spectrum.V
-    weight = np.ones(len(U)) if piece.weight is None else piece.weight
-    residuals = (U @ components).reshape(*piece.y.shape, -1)
-    np.subtract((piece.y - spectrum.mean[n_columns:])[:, :, None], residuals, out=residuals)
-    unexplained = np.square(U, out=U) @ spectrum.shrinkage
-    unexplained *= -weight[:, None]
-    unexplained += (1.0 - weight * spectrum.intercept_leverage)[:, None]
-    residuals /= unexplained[:, None, :]
-    return np.tensordot(weight, residuals**2, 1), [residuals] if keep else []
-
-
-def _block_residuals(block: Block, spectrum: Spectrum, keep: bool) -> tuple[Array, list[Array]]:
-    components = spectrum.components().reshape(len(spectrum.V), -1)
-    pieces = block.pieces(max(256, _PIECE_VALUES // max(components.shape)))
-    return merge_all(_piece_residuals(piece, spectrum, components, keep) for piece in pieces)
-
-
-def _tall_leave_one_out(
-    design: Design, alphas: Array, fit_intercept: bool, keep: bool
-) -> LeaveOneOut:
-    moments, spectrum = _measure(design, alphas, fit_intercept)
-    _require_two_rows(moments.rows)
-    squares, pieces = design.reduce(_block_residuals, spectrum, keep)
-    residuals = np.concatenate(pieces) if keep else None
-    return LeaveOneOut(squares, residuals, moments.rows, lambda p: solve_tall(design, p, moments))
-
-
-def _wide_leave_one_out(
-    design: ArrayDesign, alphas: Array, fit_intercept: bool, keep: bool
-) -> LeaveOneOut:
-    rows = centre(design, fit_intercept)
-    _require_two_rows(rows.n_rows)
-    kernel = deflated_kernel(rows)
-    if spectrum := _row_spectrum(rows, kernel, alphas):
-        weighted = spectrum.duals(rows) / (spectrum.Q**2 @ spectrum.inverses)[:, None, :]
-        squares, residuals = (weighted**2).sum(axis=0), weighted / rows.root[:, None, None]
-    else:
-        squares, residuals, *_ = _tall_leave_one_out(
-            _in_row_space(rows)[1], alphas, fit_intercept, True
-        )
-    if keep and design.weight is not None and rows.n_rows < design.n_rows:
-        # A row without weight is left out of the full fit already.
-        coef, intercept = _wide_path(rows, kernel, alphas)
-        fitted = linear_predictions(design.X, coef.reshape(-1, rows.n_columns), intercept.ravel())
-        everywhere = design.y[:, :, None] - fitted.reshape(-1, *intercept.shape).mT
-        everywhere[np.flatnonzero(design.weight)] = residuals
-        residuals = everywhere
-    return LeaveOneOut(squares, residuals, rows.n_rows, lambda p: solve_wide(rows, p, kernel))
-
-
-def _require_two_rows(n_rows: int) -> None:
-    if n_rows < 2:
-        raise InputError("Leave-one-out needs two rows of positive weight, but n_samples=1.")
-
-
-def leave_one_out(design: Design, alphas: Array, fit_intercept: bool, keep: bool) -> LeaveOneOut:
-    """Exact leave-one-out residuals for positive alphas: r / (1 - leverage) for each row."""
-    kept = 2 * design.n_rows * design.n_targets * len(alphas) if keep else 0
-    require_memory(
-        8 * (10 * factor_size(design) ** 2 + kept),
-        "Exact leave-one-out",
-        "Use k folds, such as cv=5.",
-    )
-    if isinstance(design, ArrayDesign) and is_wide(design):
-        return _wide_leave_one_out(design, alphas, fit_intercept, keep)
-    parts = [
-        _tall_leave_one_out(group, alphas, fit_intercept, keep) for group in target_groups(design)
-    ]
-    if len(parts) == 1:
-        return parts[0]
-    return LeaveOneOut(
-        np.concatenate([part.squares for part in parts]),
-        np.hstack([p.residuals for p in parts if p.residuals is not None]) if keep else None,
-        parts[0].n_rows,
-        lambda problem: stack_fits([part.refit(problem) for part in parts]),
-    )
+        return wide_path(rows, deflated_kernel(rows), alphas)
+    return _tall_path(design, alphas, fit_intercept)

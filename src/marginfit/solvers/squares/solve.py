@@ -6,10 +6,10 @@ import numpy as np
 
 from marginfit.core import double_double as dd
 from marginfit.core.design import ArrayDesign, Design
-from marginfit.core.moments import Moments, moments_of
+from marginfit.core.moments import Moments
 from marginfit.core.products import linear_predictions
 from marginfit.core.progress import Advance, silent
-from marginfit.core.threads import split_range
+from marginfit.core.sharpening import precise_moments
 from marginfit.core.types import Array
 from marginfit.solvers.squares.centred_sparse import centre
 from marginfit.solvers.squares.factor import penalised_gram
@@ -17,6 +17,7 @@ from marginfit.solvers.squares.iterative import solve_iteratively
 from marginfit.solvers.squares.nonnegative import Subproblems, solve_nonnegative
 from marginfit.solvers.squares.problem import Squares, SquaresFit, stack_fits
 from marginfit.solvers.squares.tall import solve_moments, solve_tall
+from marginfit.solvers.squares.targets import has_many_targets
 from marginfit.solvers.squares.wide import solve_wide
 
 # Up to here moments are cheap for any shape, and they make summaries and `partial_fit` possible.
@@ -37,26 +38,18 @@ def factor_size(design: Design) -> int:
     return design.n_rows if is_wide(design) else design.n_columns
 
 
-def target_groups(design: Design) -> list[Design]:
-    """The design, cut by targets if their products in pairs would outweigh those of columns."""
-    count = -(-design.n_targets // max(design.n_columns, 128))
-    if count == 1 or not isinstance(design, ArrayDesign):
-        return [design]
-    return [design.with_targets(part) for part in split_range(design.n_targets, count)]
-
-
 def suits_moments(design: Design) -> bool:
     """Whether one summary of all columns and targets is the cheapest way to the solution."""
     if not isinstance(design, ArrayDesign):
         return True
     is_large_sparse = design.is_sparse and design.n_columns > 4 * _FEW_SPARSE_COLUMNS
-    return not (is_wide(design) or is_large_sparse) and len(target_groups(design)) == 1
+    return not (is_wide(design) or is_large_sparse or has_many_targets(design))
 
 
 def _solve_directly(design: Design, problem: Squares) -> SquaresFit:
     if isinstance(design, ArrayDesign) and is_wide(design):
         return solve_wide(centre(design, problem.fit_intercept), problem)
-    return stack_fits([solve_tall(group, problem) for group in target_groups(design)])
+    return solve_tall(design, problem)
 
 
 def _iterations_for_direct_cost(design: ArrayDesign) -> float:
@@ -67,7 +60,9 @@ def _iterations_for_direct_cost(design: ArrayDesign) -> float:
     stored = design.X.nnz
     products = min(stored**2 / length, 0.02 * size**2 * length)
     direct = products + 40 * size**2 + size**3 / 100
-    return direct / (design.n_targets * (stored + 3 * design.n_rows + 6 * design.n_columns + 6e4))
+    return direct / (
+        design.n_targets * (2 * stored + 3 * design.n_rows + 8 * design.n_columns + 6e4)
+    )
 
 
 def _solve_sparse(design: ArrayDesign, problem: Squares, advance: Advance) -> SquaresFit:
@@ -133,7 +128,7 @@ def solve_squares(design: Design, problem: Squares, advance: Advance = silent) -
         free = problem._replace(positive=False)
         designs = (design.with_targets(slice(t, t + 1)) for t in range(design.n_targets))
         return stack_fits([solve_nonnegative(_array_subproblems(d, free)) for d in designs])
-    return solve_from_moments(moments_of(design, "adaptive"), problem)
+    return solve_from_moments(precise_moments(design), problem)
 
 
 def solve_each_alpha(
@@ -141,7 +136,7 @@ def solve_each_alpha(
 ) -> SquaresFit:
     """Solve with one alpha for each target; targets that share an alpha share the work."""
     if not isinstance(rows, ArrayDesign | Moments):
-        rows = moments_of(rows, "adaptive")
+        rows = precise_moments(rows)
     groups = [np.flatnonzero(alphas == alpha) for alpha in np.unique(alphas)]
     fits = []
     for targets in groups:

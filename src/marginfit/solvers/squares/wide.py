@@ -1,13 +1,18 @@
 """Least squares and ridge with more columns than rows, through the products of the rows."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
-from scipy.linalg import blas, eigvalsh, lapack, qr, solve_triangular, svd
+from scipy.linalg import blas, qr
+from scipy.linalg.lapack import dpocon, dpotrs
 
+from marginfit.core import lapack
 from marginfit.core.design import ArrayDesign
 from marginfit.core.memory import require_memory
 from marginfit.core.moments import safe_cholesky
+from marginfit.core.products import column_products, pooled_product
+from marginfit.core.threads import interruptibly
 from marginfit.core.types import Array
 from marginfit.solvers.squares.centred import Centred
 from marginfit.solvers.squares.factor import column_noise
@@ -22,6 +27,11 @@ _LEAST_PIVOT = 1e-13
 _VANISHED = 1e-10
 
 
+def _size(matrix: Array) -> float:
+    """The Frobenius norm, without waking the threads of BLAS."""
+    return float(np.sqrt(np.einsum("ij,ij", matrix, matrix)))
+
+
 def deflated_kernel(rows: Centred) -> Array:
     """A Aᵀ, with the direction that centring removed given its largest eigenvalue."""
     require_memory(
@@ -29,7 +39,7 @@ def deflated_kernel(rows: Centred) -> Array:
     )
     kernel = rows.kernel()
     if rows.fit_intercept:
-        above_all = 1.5 * np.linalg.norm(kernel) or 1.0
+        above_all = 1.5 * _size(kernel) or 1.0
         # The update is symmetric, so BLAS may apply it in place to the transpose.
         blas.dger(above_all / rows.weight, rows.root, rows.root, a=kernel.T, overwrite_a=True)
     return kernel
@@ -38,6 +48,11 @@ def deflated_kernel(rows: Centred) -> Array:
 def rounding_noise(rows: Centred) -> Array:
     """The norm of each column's rounding errors."""
     return column_noise(np.sqrt(rows.squares), np.sqrt(rows.weight) * rows.mean, rows.rounding)
+
+
+def _orthonormal(columns: Array, pivoting: bool) -> Array:
+    factorise = partial(qr, columns, mode="economic", pivoting=pivoting, check_finite=False)
+    return interruptibly(factorise, 8 * columns.size * columns.shape[1])[0]
 
 
 def row_space(rows: Centred) -> tuple[Array, Array]:
@@ -57,12 +72,12 @@ def row_space(rows: Centred) -> tuple[Array, Array]:
     varying = varying[np.argsort(-scale[varying], kind="stable")]
     if not len(varying):
         return np.zeros((rows.n_columns, 1)), np.zeros((rows.n_rows, 1))
-    right, values, _ = svd((A[:, varying] / scale[varying]).T, False, check_finite=False)
+    right, values, _ = lapack.svd((A[:, varying] / scale[varying]).T)
     blur = np.linalg.norm(right * (noise / scale)[varying, None], axis=0)
     spanned = right[:, values > np.maximum(blur, 2.0**-46 * values[0])] * scale[varying, None]
     basis = np.zeros((rows.n_columns, spanned.shape[1]))
-    basis[varying] = qr(spanned, mode="economic", pivoting=True, check_finite=False)[0]
-    return basis, A @ basis
+    basis[varying] = _orthonormal(spanned, pivoting=True)
+    return basis, pooled_product(A, basis)
 
 
 def _by_row_space(rows: Centred, problem: Squares) -> SquaresFit:
@@ -70,7 +85,7 @@ def _by_row_space(rows: Centred, problem: Squares) -> SquaresFit:
     reduced = ArrayDesign(coordinates, np.ascontiguousarray(rows.targets.T))
     fit = solve_tall(reduced, problem._replace(fit_intercept=False))
     coef = fit.coef @ basis.T
-    values = svd(coordinates, compute_uv=False, check_finite=False)
+    values = lapack.singular_values(coordinates)
     return SquaresFit(
         coef,
         rows.intercepts(coef),
@@ -87,9 +102,9 @@ def _repeated_rows(rows: Centred, kernel: Array) -> Array | None:
     if not 0 < rank < len(kernel):
         return None
     null = np.empty((len(kernel), len(kernel) - rank))
-    tied = solve_triangular(factor[:rank, :rank], factor[:rank, rank:], check_finite=False)
+    tied = pooled_product(np.triu(lapack.dtrtri(factor[:rank, :rank])[0]), factor[:rank, rank:])
     null[pivots - 1] = np.vstack((-tied, np.eye(null.shape[1])))
-    null = qr(null, mode="economic", check_finite=False)[0]
+    null = _orthonormal(null, pivoting=False)
     # A heavy column can hide light ones from the kernel, but not from this check on each.
     mixed = null @ np.random.default_rng(0).standard_normal(null.shape[1])
     left = np.abs(rows.pull_back(mixed[None] / np.linalg.norm(mixed))[0][0])
@@ -108,17 +123,17 @@ def solve_wide(rows: Centred, problem: Squares, kernel: Array | None = None) -> 
     targets, rank = rows.targets, rows.n_rows - rows.fit_intercept
     found = safe_cholesky(kernel, _REFINABLE_CONDITION)
     if found is None and (null := _repeated_rows(rows, kernel)) is not None:
-        kernel += (2 * np.linalg.norm(kernel) * null) @ null.T
+        kernel += 2 * _size(kernel) * column_products(null.T)
         targets, rank = targets - targets @ null @ null.T, rank - null.shape[1]
         found = safe_cholesky(kernel, _REFINABLE_CONDITION)
     if found is None:
         return _by_row_space(rows, problem)
     factor, scale = found
-    condition = 1.0 / lapack.dpocon(factor, 1.0)[0]
+    condition = 1.0 / dpocon(factor, 1.0)[0]
     duals, fitted, mismatch = np.zeros_like(targets), np.zeros_like(targets), targets
     coef = np.zeros((len(targets), rows.n_columns))
     for _ in range(_MOST_REFINEMENTS):
-        step = lapack.dpotrs(factor, (mismatch / scale).T)[0].T / scale
+        step = dpotrs(factor, (mismatch / scale).T)[0].T / scale
         coef_step, fitted_step = rows.pull_back(step)
         duals, coef, fitted = duals + step, coef + coef_step, fitted + fitted_step
         mismatch = targets - fitted - problem.alpha * duals
@@ -130,7 +145,8 @@ def solve_wide(rows: Centred, problem: Squares, kernel: Array | None = None) -> 
     certificate = certify(objectives, excess, rows.null_objectives, "dual-normal-equations")
     fit = SquaresFit(coef, rows.intercepts(coef), certificate, rank, condition=condition**0.5)
     if not (problem.alpha or rows.design.is_sparse):
-        values = np.sqrt(np.maximum(eigvalsh(kernel, check_finite=False)[:rank][::-1], 0.0))
+        squares = interruptibly(partial(np.linalg.eigvalsh, kernel), 4 * rows.n_rows**3)
+        values = np.sqrt(np.maximum(squares[:rank][::-1], 0.0))
         fit.singular = np.pad(values, (0, rows.n_rows - rank))
         fit.condition = float(values[0] / values[-1]) if rank else 1.0
     return fit

@@ -1,0 +1,138 @@
+"""Precise moments from float64 ones, by a cheap second pass along their few weak directions.
+
+Float64 sums resolve every direction in which the columns are well-conditioned. Where a column is
+nearly a combination of the others, they lose what those leave of it. That remainder is computed for
+each row with compensated arithmetic, and its products with all columns are summed: O(rows ×
+columns) work for each weak column, where sums in double-double take O(rows × columns²). Changing
+the basis back, in double-double, gives moments that resolve the weak directions too.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.linalg import cho_solve
+
+from marginfit.core import double_double as dd
+from marginfit.core import lapack
+from marginfit.core.design import Block, Design, merge_all
+from marginfit.core.double_double import two_sum
+from marginfit.core.jit import jit
+from marginfit.core.moments import Moments, moments_of, safe_cholesky
+from marginfit.core.short_moments import is_dense_array, quick_moments
+from marginfit.core.simd import fma
+from marginfit.core.types import Array
+
+# A column is weak if the stronger ones leave less than this share of its squares.
+_WEAK = 1e-4
+# With fewer columns than this for each weak one, sums in double-double cost no more.
+_COLUMNS_PER_WEAK = 8
+# Slopes that explain less than this share of a column only fit rounding errors.
+_NOISY_SLOPE = 1e-12
+# Below this share of its column's squares, a remainder's own errors are beyond any resolution.
+_NEGLIGIBLE = 2.0**-60
+_TILE_ROWS = 64
+_PIECE_VALUES = 2**17
+
+
+@jit
+def _add_multiples(values: Array, slopes: Array, sums: Array) -> None:
+    """Add `slopes @ values.T` to the unnormalised double-double `sums`."""
+    column = np.empty(_TILE_ROWS)
+    for top in range(0, len(values), _TILE_ROWS):
+        tile = values[top : top + _TILE_ROWS]
+        for j in range(values.shape[1]):
+            is_loaded = False
+            for direction in range(len(slopes)):
+                slope = slopes[direction, j]
+                if slope == 0.0:
+                    continue
+                if not is_loaded:
+                    is_loaded = True
+                    for i in range(len(tile)):
+                        column[i] = tile[i, j]
+                high, low = sums[0, direction, top:], sums[1, direction, top:]
+                for i in range(len(tile)):
+                    product = column[i] * slope
+                    high[i], lost = two_sum(high[i], product)
+                    low[i] += lost + fma(column[i], slope, -product)
+
+
+def _remainder_products(block: Block, origin: Array, slopes: Array, constants: Array) -> Array:
+    """The weighted products of each remainder with [X - origin, y - origin, 1] and the others."""
+    n_columns, count = block.X.shape[1], len(slopes)
+    on_columns, on_targets = slopes[:, :n_columns].copy(), slopes[:, n_columns:].copy()
+
+    def of_piece(piece: Block) -> Array:
+        sums = np.empty((2, count, len(piece.y)))
+        sums[:] = constants
+        _add_multiples(piece.X, on_columns, sums)
+        _add_multiples(piece.y, on_targets, sums)
+        remainders = sums[0] + sums[1]
+        weighted = remainders if piece.weight is None else remainders * piece.weight
+        parts = (
+            weighted @ (piece.X - origin[:n_columns]),
+            weighted @ (piece.y - origin[n_columns:]),
+            weighted.sum(axis=1, keepdims=True),
+            weighted @ remainders.T,
+        )
+        return np.concatenate(parts, axis=1)
+
+    return merge_all(map(of_piece, block.pieces(max(256, _PIECE_VALUES // n_columns))))
+
+
+def _weak_directions(sums: Array) -> tuple[Array, Array, Array] | None:
+    """The strong and the weak variables, and for each weak one the row that gives its remainder."""
+    varying = np.flatnonzero(sums.diagonal())
+    scale = np.sqrt(sums.diagonal()[varying])
+    unit = (sums if len(varying) == len(sums) else sums[np.ix_(varying, varying)]) / scale
+    unit /= scale[:, None]
+    unit[-1, -1] += 1e-14  # Makes the column of ones the first pivot, so that it is strong.
+    factor, pivots, rank, _ = lapack.dpstrf(unit.T, _WEAK)
+    strong, weak = pivots[:rank] - 1, pivots[rank:] - 1
+    if len(weak) > 1 + len(varying) // _COLUMNS_PER_WEAK:
+        return None
+    slopes = cho_solve((factor[:rank, :rank], False), unit[weak][:, strong].T, check_finite=False).T
+    slopes[np.abs(slopes) < _NOISY_SLOPE] = 0.0
+    directions = np.zeros((len(weak), len(sums)))
+    directions[:, varying[strong]] = -slopes * scale[weak, None] / scale[strong]
+    directions[np.arange(len(weak)), varying[weak]] = 1.0
+    return varying[strong], varying[weak], directions
+
+
+def _sharpened_sums(design: Design, moments: Moments) -> Array | None:
+    """The precise sums, or None where the weak directions are too many, or weak among themselves."""
+    if (found := _weak_directions(moments.sums[0])) is None:
+        return None
+    strong, weak, directions = found
+    sums, size = moments.sums.copy(), directions.shape[1]
+    if len(weak):
+        start = dd.widen(np.append(-moments.origin, 1.0)[:, None])
+        constants = dd.product(dd.widen(directions), start)
+        products = design.reduce(_remainder_products, moments.origin, directions[:, :-1], constants)
+        # The sums, with each weak column replaced by its remainder.
+        products[:, weak] = (products[:, size:] + products[:, size:].T) / 2
+        sums[:, weak] = dd.widen(products[:, :size])
+        sums[:, :, weak] = sums[:, weak].mT
+    is_resolved = sums[0, weak, weak] > _NEGLIGIBLE * moments.sums[0, weak, weak]
+    checked = np.concatenate((strong, weak[is_resolved]))
+    if safe_cholesky(sums[0].take(checked, 0).take(checked, 1)) is None:
+        return None
+    back = dd.widen(-directions)
+    back[0, np.arange(len(weak)), weak] = 1.0
+    rows = dd.product(back, sums)
+    rows[:, :, weak] = dd.product(back, rows.mT)
+    sums[:, weak], sums[:, :, weak] = rows, rows.mT
+    return sums
+
+
+def precise_moments(design: Design, rough: Moments | None = None) -> Moments:
+    """Moments that resolve every direction of the rows, from their `rough` ones if those are known."""
+    if rough is None:
+        if not is_dense_array(design) or design.n_rows <= design.n_columns + design.n_targets:
+            return moments_of(design, "adaptive")
+        rough = quick_moments(design)
+    if rough.precise:
+        return rough
+    if is_dense_array(design) and (sums := _sharpened_sums(design, rough)) is not None:
+        return replace(rough, sums=sums, precise=True)
+    return moments_of(design, "double-double")
