@@ -142,6 +142,15 @@ def test_bare_regressors(estimator, shift, n_targets):
     assert_close(run(export_onnx(estimator.fit(X, y)), {"X": X})[0], estimator.predict(X))
 
 
+def test_sparse_coefficients():
+    X = sparse.random(60, 9, 0.4, "csr", random_state=0)
+    y, feed = X @ np.arange(9.0), {"X": X.toarray()}
+    for model in (mf.SGDRegressor().fit(X, y).sparsify(), mf.SVR(kernel="linear").fit(X, y)):
+        found = run(export_onnx(model), feed)[0]
+        assert found.shape == y.shape
+        assert_close(found, model.predict(X))
+
+
 def test_wide_libsvm_text_takes_one_matrix(tmp_path):
     X = sparse.random(60, 30_000, 0.001, "csr", random_state=0)
     dump_svmlight_file(X, np.arange(60) % 2, path := str(tmp_path / "wide.svm"))

@@ -231,3 +231,11 @@ def test_a_wide_heat_map_keeps_the_strongest_columns():
 def test_a_plot_that_does_not_suit_says_why(rows, draw, message):
     with pytest.raises(mf.InputError, match=message):
         draw(mf.Ridge().fit(*rows), *rows)
+
+
+def test_sparsified_coefficients_are_drawn_as_dense_ones():
+    X = np.random.default_rng(0).normal(size=(60, 3))
+    model = mf.SGDRegressor(random_state=0).fit(X, X @ [3.0, -2.0, 1.0])
+    slopes = model.coef_.copy()
+    drawn = mf.plot.coefficients(model.sparsify()).lines[-1].get_xdata()
+    np.testing.assert_array_equal(drawn, slopes)

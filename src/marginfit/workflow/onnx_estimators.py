@@ -3,12 +3,13 @@
 Only core operators are used: those made for linear models and SVMs hold float32 coefficients.
 """
 
+import math
 from itertools import combinations
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
+from marginfit.core.dense import dense
 from marginfit.core.errors import InputError, TooLargeError
 from marginfit.core.monomials import Monomials
 from marginfit.core.types import Array
@@ -27,7 +28,7 @@ def scores(graph: Graph, X: str, estimator: Any) -> str:
         stable = np.atleast_2d(estimator.stable_coef_)
         return _linear(graph, _expand(graph, X, estimator.monomials_), stable[:, 1:], stable[:, 0])
     if hasattr(estimator, "coef_"):
-        return _linear(graph, X, np.atleast_2d(estimator.coef_), estimator.intercept_)
+        return _linear(graph, X, estimator.coef_, estimator.intercept_)
     if hasattr(estimator, "support_vectors_"):
         return graph("Add", _kernel_sums(graph, X, estimator), estimator.intercept_)
     raise InputError(f"A {type(estimator).__name__} holds no fitted model that ONNX can express.")
@@ -39,9 +40,9 @@ def _require_room(n_values: int, remedy: str) -> None:
         raise TooLargeError(f"This model needs {size} in ONNX, whose files hold 2 GiB. {remedy}")
 
 
-def _linear(graph: Graph, X: str, coef: Array, intercept: Any) -> str:
-    _require_room(coef.size, "Use fewer columns.")
-    product = graph("MatMul", X, coef.T.astype(np.float64))
+def _linear(graph: Graph, X: str, coef: Any, intercept: Any) -> str:
+    _require_room(math.prod(coef.shape), "Use fewer columns.")
+    product = graph("MatMul", X, np.atleast_2d(dense(coef)).T)
     return graph("Add", product, np.atleast_1d(intercept).astype(np.float64))
 
 
@@ -57,13 +58,9 @@ def _expand(graph: Graph, X: str, monomials: Monomials) -> str:
     return terms
 
 
-def _dense(matrix: Any) -> Array:
-    return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix, np.float64)
-
-
 def _problem_coefficients(estimator: Any) -> Array:
     """The coefficient of each support vector (row) in each problem (column)."""
-    coef = _dense(estimator.dual_coef_)
+    coef = dense(estimator.dual_coef_)
     if len(coef) == 1 or estimator.n_components is not None:
         return coef.T
     starts = np.concatenate([[0], np.cumsum(estimator.n_support_)])
@@ -80,7 +77,7 @@ def _kernel_sums(graph: Graph, X: str, estimator: Any) -> str:
         raise InputError("ONNX cannot hold a precomputed kernel, or one that is a function.")
     (n_vectors, width), n_problems = estimator.support_vectors_.shape, len(estimator.intercept_)
     _require_room(n_vectors * (width + n_problems), "Fit with fewer rows, or with landmarks.")
-    vectors, coef = _dense(estimator.support_vectors_), _problem_coefficients(estimator)
+    vectors, coef = dense(estimator.support_vectors_), _problem_coefficients(estimator)
     if estimator.kernel == "rbf" and n_vectors:
         # Distances are found from products, which would cancel far from the origin.
         centre = vectors.mean(axis=0)

@@ -96,8 +96,10 @@ def _estimator(graph: Graph, estimator: Any) -> dict[str, Any]:
         graph.output("prediction", graph("Gather", classes, winners), STRING, [ROWS])
         graph.output("scores", values, DOUBLE, [ROWS, np.size(estimator.intercept_)])
         return facts | {"classes": classes.tolist()}
-    if np.ndim(getattr(estimator, "coef_", ())) == 2 and not hasattr(estimator, "support_vectors_"):
-        graph.output("prediction", values, DOUBLE, [ROWS, len(estimator.coef_)])
+    coef = getattr(estimator, "coef_", None)
+    # A kernel machine's row of slopes, or a sparsified one, is still for one target.
+    if isinstance(coef, np.ndarray) and coef.ndim == 2 and not hasattr(estimator, "kernel"):
+        graph.output("prediction", values, DOUBLE, [ROWS, len(coef)])
     else:
         graph.output("prediction", graph("Squeeze", values, [1]), DOUBLE, [ROWS])
     return facts

@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 from scipy import sparse
 
+from marginfit.core.dense import dense
 from marginfit.core.errors import InputError
 from marginfit.core.inputs import as_matrix
 from marginfit.core.types import Array
@@ -64,7 +65,7 @@ def _slopes(model: Any) -> _Slopes:
     else:
         raise lacking(model, "coefficients", "Try plot.reliance.")
     if summary is None:
-        return _Slopes(names, np.atleast_2d(unwrap(model)[0].coef_) * target_scale(model))
+        return _Slopes(names, np.atleast_2d(dense(unwrap(model)[0].coef_)) * target_scale(model))
     slopes = slice(len(summary.names) - len(names), None)
     return _Slopes(names, summary.coef[None, slopes], summary.conf_int[slopes], summary.level)
 

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from marginfit.core.dense import dense
 from marginfit.core.errors import InputError
 from marginfit.core.losses import MARGIN_LOSSES, REGRESSION, regression_losses, sum_losses
 from marginfit.core.types import Array
@@ -136,7 +137,8 @@ def descent_steps(
     low, high = every[:, plane].min(axis=0), every[:, plane].max(axis=0)
     pad = np.where(high > low, 0.2 * (high - low), 1.0)
     across, up = np.meshgrid(*np.linspace(low - pad, high + pad, _GRID).T)
-    points = np.tile(np.append(subject.estimator.coef_, subject.estimator.intercept_), (_GRID, 1))
+    reached = np.append(dense(subject.estimator.coef_), subject.estimator.intercept_)
+    points = np.tile(reached, (_GRID, 1))
     heights = []
     for line in np.stack([across, up], axis=2):
         points[:, plane] = line

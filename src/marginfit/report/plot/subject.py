@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
+from marginfit.core.dense import dense
 from marginfit.core.design import ArrayDesign, BatchDesign
 from marginfit.core.errors import InputError
 from marginfit.core.inputs import (
@@ -183,7 +184,7 @@ def _of_arrays(model: Any, X: Any, y: Any, sample_weight: Any) -> Subject:
         positions,
         np.arange(n_rows),
         n_rows,
-        lambda: np.asarray(sample.toarray() if sparse.issparse(sample) else sample, np.float64),
+        lambda: dense(sample),
         prepare,
         lambda: estimator.diagnostics(transform(X), values, weight),
     )
