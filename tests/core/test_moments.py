@@ -7,10 +7,11 @@ from scipy import sparse
 from sklearn.model_selection import KFold, ShuffleSplit
 from support import in_batches
 
-from marginfit.core.design import ArrayDesign
+from marginfit.core.column_view import ColumnView, Indicator
+from marginfit.core.design import ArrayDesign, Block
 from marginfit.core.errors import InputError
 from marginfit.core.folds import InterleavedFolds, split_moments
-from marginfit.core.moments import moments_of
+from marginfit.core.moments import block_moments, moments_of
 from marginfit.core.products import linear_predictions
 
 
@@ -81,3 +82,18 @@ def test_predictions_accumulate_in_float64(convert, dtype, n_outputs):
     X, coef = rng.integers(2000, 2026, (30_000, 19)), rng.standard_normal((n_outputs, 19))
     found = linear_predictions(convert(X.astype(dtype)), coef, np.arange(n_outputs))
     assert_allclose(found, X @ coef.T + np.arange(n_outputs), atol=1e-10)
+
+
+@pytest.mark.parametrize("precision", ["working", "double-double"])
+def test_a_view_of_separate_columns_has_the_moments_of_their_array(precision):
+    rng = np.random.default_rng(0)
+    singles = [*rng.standard_normal((9, 5000), np.float32)]
+    codes, doubles = rng.integers(-1, 3, 5000), rng.standard_normal((5000, 3)) + 50
+    view = ColumnView([*singles, codes, Indicator(codes, 2), *doubles.T])
+    X, rows = np.column_stack([*singles, codes, codes == 2, doubles]), slice(7, None, 2)
+    found = block_moments(Block(view[rows], np.empty((2497, 0)), None, 0), precision)
+    assert_allclose(found.second_moments(), scatter(X[rows], np.ones(2497)), atol=1e-9)
+    assert (view.extremes == [X[rows].min(axis=0), X[rows].max(axis=0)]).all()
+    assert (view.toarray() == X).all()
+    with pytest.raises(IndexError):
+        view[np.array([5000])]

@@ -4,6 +4,7 @@ Dask is optional, so this module is imported only once a Dask collection or sche
 """
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from itertools import accumulate
 from typing import Any, TypeVar
 
@@ -16,6 +17,7 @@ from marginfit.core.design import ArrayDesign, Design, call_at_offset, merge_all
 from marginfit.core.errors import InputError
 from marginfit.core.inputs import (
     as_matrix,
+    column_names_of,
     is_dask,
     label_totals,
     require_rows,
@@ -77,12 +79,6 @@ def as_number_array(values: Any) -> Any:
     return values.rechunk({1: -1}) if values.ndim == 2 and values.numblocks[1] > 1 else values
 
 
-def column_names(X: Any) -> list[str] | None:
-    """The names of a data frame's columns, if they are all strings."""
-    names = list(getattr(X, "columns", ()))
-    return names if names and all(isinstance(name, str) for name in names) else None
-
-
 def _partitions(array: Any) -> list[Any]:
     return list(array.to_delayed().ravel())
 
@@ -91,11 +87,11 @@ def _length(partition: Any) -> list[int]:
     return [partition.shape[0]]
 
 
-def _with_lengths(array: Any) -> Any:
-    """The array, with the lengths of its partitions known; that may take a pass."""
+def _with_lengths(array: Any, lengths: Sequence[int] = ()) -> Any:
+    """The array, with the lengths of its partitions known. Unless given, that may take a pass."""
     if not np.isnan(array.shape[0]):
         return array
-    lengths = tuple(reduce_tasks(_length, [[each] for each in _partitions(array)]))
+    lengths = tuple(lengths or reduce_tasks(_length, [[each] for each in _partitions(array)]))
     return da.Array(array.dask, array.name, (lengths, *array.chunks[1:]), meta=array)
 
 
@@ -144,11 +140,25 @@ def _reduce_partition(
     return rows.reduce(call_at_offset, start, function, args)
 
 
+def _reduce_if_aligned(
+    X: Any, y: Any, weight: Any, function: Callable[..., Result], args: tuple[Any, ...]
+) -> tuple[Result | None, list[int], int]:
+    """A partition's result and length, and 1 if it cannot be reduced without its place."""
+    if any(np.ndim(each) and len(each) != X.shape[0] for each in (y, weight)):
+        return None, _length(X), 1
+    try:
+        result = _reduce_partition(X, y, weight, 0, None, function, args) if X.shape[0] else None
+    except InputError:  # Its message would name the wrong row.
+        return None, _length(X), 1
+    return result, _length(X), 0
+
+
 class DaskDesign(Design):
     """The partitions of a Dask array or data frame, which each pass computes anew.
 
     `y` and `weight` may be lazy or in memory, and cut in any way. If y holds `labels`, a pass
-    over it finds the classes, and the blocks hold their codes.
+    over it finds the classes, and the blocks hold their codes. The lengths of a data frame's
+    partitions take a pass too, but only for work that needs to number the rows.
     """
 
     def __init__(self, X: Any, y: Any = None, weight: Any = None, *, labels: bool = False) -> None:
@@ -156,26 +166,57 @@ class DaskDesign(Design):
             raise InputError(f"X must have two dimensions, but this Dask collection has {X.ndim}.")
         if weight is not None and np.ndim(weight) > 1:
             raise InputError("sample_weight must have one value for each row.")
-        array = _with_lengths(as_number_array(X))
-        self.n_rows, self.n_columns = array.shape
-        if not (self.n_rows and self.n_columns):
-            raise InputError(f"X has shape {array.shape}, but a row and a column are needed.")
-        self.column_names = column_names(X)
+        self._X, self._y, self._weight, self._labels = as_number_array(X), y, weight, labels
+        self.n_columns, self.column_names = self._X.shape[1], column_names_of(X)
         self.n_targets = 0 if y is None else 1 if np.ndim(y) == 1 else int(np.shape(y)[1])
-        lengths = array.chunks[0]
-        rows = zip(
-            _partitions(array),
-            _cut_like(y, lengths, labels=labels),
-            _cut_like(weight, lengths),
-            accumulate(lengths[:-1], initial=0),
-            strict=True,
-        )
-        self._rows = [each for each, length in zip(rows, lengths, strict=True) if length]
+        self._require_values()
         self._classes = None
         if labels:
             totals = reduce_tasks(_count_labels, [each[1:] for each in self._rows])
             self.class_totals = dict(sorted(totals.items()))
             self._classes = np.array(list(self.class_totals))
 
+    def _require_values(self) -> None:
+        if 0 in self._X.shape:
+            raise InputError(f"X has shape {self._X.shape}, but a row and a column are needed.")
+
+    def _lengths(self) -> tuple[int, ...]:
+        self._X = _with_lengths(self._X)
+        self._require_values()
+        return self._X.chunks[0]
+
+    @property
+    def n_rows(self) -> int:  # type: ignore[override]
+        return sum(self._lengths())
+
+    @cached_property
+    def _rows(self) -> list[tuple[Any, Any, Any, int]]:
+        """X, y, the weights and the first row of each partition that has rows."""
+        lengths = self._lengths()
+        starts = accumulate(lengths[:-1], initial=0)
+        y = _cut_like(self._y, lengths, labels=self._labels)
+        rows = zip(_partitions(self._X), y, _cut_like(self._weight, lengths), starts, strict=True)
+        return [each for each, length in zip(rows, lengths, strict=True) if length]
+
     def reduce(self, function: Callable[..., Result], *args: Any) -> Result:
         return reduce_tasks(_reduce_partition, self._rows, self._classes, function, args)
+
+    def reduce_to_moments(
+        self, function: Callable[..., Result], *args: Any, numbered: bool = True
+    ) -> Result:
+        count = self._X.npartitions
+        others = [each for each in (self._y, self._weight) if each is not None]
+        look_aligned = all(is_dask(e) and as_number_array(e).npartitions == count for e in others)
+        if not numbered and look_aligned and np.isnan(self._X.shape[0]):
+            columns = [
+                [None] * count if each is None else _partitions(as_number_array(each))
+                for each in (self._X, self._y, self._weight)
+            ]
+            found: Any = reduce_tasks(
+                _reduce_if_aligned, [*zip(*columns, strict=True)], function, args
+            )
+            result, lengths, n_failed = found
+            self._X = _with_lengths(self._X, lengths)
+            if not n_failed:
+                return result
+        return self.reduce(function, *args)

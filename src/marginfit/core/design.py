@@ -108,7 +108,7 @@ class Design(ABC):
     ) -> Result:
         """`reduce`, for a function that gives the `Moments` of a block, or a dict of some.
 
-        That allows short cuts: X may be `Columns`, and unless `numbered`, `start` may be wrong.
+        That allows short cuts: X may be a `ColumnView`, and unless `numbered`, `start` may be wrong.
         """
         return self.reduce(function, *args)
 
@@ -253,13 +253,15 @@ class MappedDesign(Design):
         column_names: Sequence[str] | None = None,
     ) -> None:
         self.source, self.transform = source, transform
-        self.n_rows, self.n_columns, self.n_targets = source.n_rows, n_columns, source.n_targets
+        self.n_columns, self.n_targets = n_columns, source.n_targets
         self.column_names = column_names
 
+    @property
+    def n_rows(self) -> int:  # type: ignore[override]
+        return self.source.n_rows
+
     def reduce(self, function: Callable[..., Result], *args: Any) -> Result:
-        widens = self.n_columns > self.source.n_columns
-        most_rows = max(256, BLOCK_VALUES // 4 // self.n_columns) if widens else self.n_rows
-        return self.source.reduce(_call_mapped, self.transform, most_rows, function, args)
+        return self.source.reduce(call_mapped, self.transform, self.n_columns, function, args)
 
 
 def source_of(design: Design) -> Design:
@@ -267,11 +269,14 @@ def source_of(design: Design) -> Design:
     return source_of(design.source) if isinstance(design, MappedDesign) else design
 
 
-def _call_mapped(
+def call_mapped(
     block: Block,
     transform: Callable[[Block], Block],
-    most_rows: int,
+    n_columns: int,
     function: Callable[..., Result],
     args: tuple[Any, ...],
 ) -> Result:
+    """Merge `function` over a block that `transform` gives `n_columns`, in pieces if they are more."""
+    widens = n_columns > block.X.shape[1]
+    most_rows = max(256, BLOCK_VALUES // 4 // n_columns) if widens else len(block.y)
     return merge_all(function(transform(piece), *args) for piece in block.pieces(most_rows))

@@ -97,8 +97,9 @@ def moments_by_turn(block: Block, n_folds: int, precision: Precision) -> dict[in
 
     def turn(first: int) -> Moments:
         rows = slice(first, None, n_folds)
+        y = np.ascontiguousarray(block.y[rows])
         weight = None if block.weight is None else block.weight[rows]
-        return block_moments(Block(block.X[rows], block.y[rows], weight, 0), precision)
+        return block_moments(Block(block.X[rows], y, weight, 0), precision)
 
     return {(block.start + i) % n_folds: turn(i) for i in range(min(n_folds, len(block.y)))}
 

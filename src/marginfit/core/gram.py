@@ -7,7 +7,7 @@ other types happen in the packing, so X is read once, wherever it lies, and neve
 
 import numpy as np
 
-from marginfit.core.columns import (
+from marginfit.core.column_view import (
     ADDRESS,
     DOUBLE,
     KIND,
@@ -15,7 +15,7 @@ from marginfit.core.columns import (
     LEVEL,
     SINGLE,
     STEP,
-    Columns,
+    ColumnView,
     address_of,
     gather,
     lane_tuple,
@@ -50,7 +50,7 @@ _DENSE_PIECE_VALUES = 2**17
 _ONE_AND_ZERO = np.array([1.0, 0.0])
 _ONE = address_of(_ONE_AND_ZERO)
 # The rows of the array of values that packing needs for each column.
-_ORIGIN, _LEAST, _GREATEST, _NORM = range(4)
+_ORIGIN, _LEAST, _GREATEST = range(3)
 
 
 def aligned_zeros(*shape: int) -> Array:
@@ -80,7 +80,7 @@ def _pack_rows(layout: Array, panels: int, top: int, root: Array, per: Array, ti
 
 @inner
 def _pack_columns(
-    layout: Array, panel: int, top: int, root: Array, per: Array, tile: Array, sources: Array
+    layout: Array, panel: int, top: int, root: Array, per: Array, tile: Array, places: Array
 ) -> None:
     """As `_pack_rows`, for one panel of any columns, whose extremes it also keeps."""
     first, is_single = panel * LANES, True
@@ -93,8 +93,8 @@ def _pack_columns(
             for row in range(len(root)):
                 tile[panel, row, lane] = value_at(at + row * step, kind, level)
             at, step = np.int64(tile.ctypes.data) + panel * tile.strides[0] + 8 * lane, 8 * LANES
-        sources[lane], sources[LANES + lane] = at, step
-    addresses, steps = lane_tuple(sources.ctypes.data), lane_tuple(sources[LANES:].ctypes.data)
+        places[lane], places[LANES + lane] = at, step
+    addresses, steps = lane_tuple(places.ctypes.data), lane_tuple(places[LANES:].ctypes.data)
     origin = load(per, (_ORIGIN, first))
     least, greatest = load(per, (_LEAST, first)), load(per, (_GREATEST, first))
     for row in range(len(root)):
@@ -110,8 +110,13 @@ def _pack_columns(
 
 
 @inner
-def _multiply(tile: Array, rows: int, column: int, panel: int, count: int, sums: Array) -> None:
-    """Add the products of four columns with `count` (up to three) panels to the high sums."""
+def _multiply(
+    tile: Array, rows: int, column: int, panel: int, count: int, sums: Array, at: int, step: int
+) -> None:
+    """Add the products of four columns with `count` (up to three) panels to the high sums.
+
+    Each row also prefetches, `step` bytes further from `at`: requests made all at once would stall.
+    """
     home, lane = column // LANES, column % LANES
     for k in range(12):  # With many columns, the sums lie beyond the cache.
         prefetch(sums, (0, column + k % 4, (panel + k // 4) * LANES))
@@ -119,6 +124,7 @@ def _multiply(tile: Array, rows: int, column: int, panel: int, count: int, sums:
     if count == 3:
         for row in range(rows):
             keep_rolled()
+            prefetch_at(at + row * step)
             a, b = load(tile, (panel, row, 0)), load(tile, (panel + 1, row, 0))
             c = load(tile, (panel + 2, row, 0))
             x = splat(tile[home, row, lane])
@@ -132,6 +138,7 @@ def _multiply(tile: Array, rows: int, column: int, panel: int, count: int, sums:
     else:
         for row in range(rows):
             keep_rolled()
+            prefetch_at(at + row * step)
             a, b = load(tile, (panel, row, 0)), load(tile, (panel + count - 1, row, 0))
             x = splat(tile[home, row, lane])
             a0, b0 = mul_add(x, a, a0), mul_add(x, b, b0)
@@ -203,23 +210,23 @@ def _add_tile_precisely(tile: Array, rows: int, norms: Array, sums: Array) -> No
 @inner
 def _add_tile(tile: Array, rows: int, sums: Array, ahead: Array, runs: int) -> None:
     """Add a tile's Gram matrix, and meanwhile prefetch the first `runs` ranges of `ahead`."""
-    lines = 0
-    for run in range(runs):
-        lines += (ahead[run, 1] - ahead[run, 0]) // 64 + 1
-    quota = lines * 24 // (len(tile) * (len(tile) + 3) * LANES) + 1
-    run, at = 0, ahead[0, 0]
+    calls = 0
+    for stop in range(len(tile), 0, -3):
+        calls += stop * LANES // 4
+    run, quota = 0, (runs - 1) // calls  # Each call takes one run, and these many go beside it.
     for stop in range(len(tile), 0, -3):
         for column in range(0, stop * LANES, 4):
             for _ in range(quota):
-                if run == runs:
-                    break
-                prefetch_at(at)
-                at += 64
-                if at >= ahead[run, 1]:
+                if run < runs:
+                    for line in range(ahead[run, 0], ahead[run, 1], 64):
+                        prefetch_at(line)
                     run += 1
-                    at = ahead[run, 0]
+            at, step = ahead[0, 0], 0
+            if run < runs:
+                at, step = ahead[run, 0], (ahead[run, 1] - ahead[run, 0]) // _TILE_ROWS + 1
+                run += 1
             panel = max(stop - 3, column // LANES)
-            _multiply(tile, rows, column, panel, stop - panel, sums)
+            _multiply(tile, rows, column, panel, stop - panel, sums, at, step)
 
 
 @inner
@@ -246,19 +253,20 @@ def _add_dense(
     per: Array,
     tile: Array,
     sums: Array,
-    precise: bool,
+    places: Array,
+    norms: Array | None,
+    ahead: Array | None,
 ) -> None:
-    ahead = np.empty((max(_TILE_ROWS, n_columns) + 1, 2), np.int64)
-    sources = np.empty(2 * LANES, np.int64)
+    """Precisely if given room for `norms`, and else with `ahead`. Only that case is compiled."""
     whole_panels = n_columns // LANES if by_rows else 0
     for top in range(0, len(root), _TILE_ROWS):
         own = root[top : top + _TILE_ROWS]
         _pack_rows(layout, whole_panels, top, own, per, tile)
         for panel in range(whole_panels, len(tile)):
-            _pack_columns(layout, panel, top, own, per, tile, sources)
-        if precise:
-            _add_tile_precisely(tile, len(own), per[_NORM], sums)
-        else:
+            _pack_columns(layout, panel, top, own, per, tile, places)
+        if norms is not None:
+            _add_tile_precisely(tile, len(own), norms, sums)
+        if ahead is not None:
             runs = _locate_tile(layout, n_columns, by_rows, top + len(own), ahead)
             _add_tile(tile, len(own), sums, ahead, runs)
 
@@ -272,11 +280,11 @@ def _describe_array(
         layout[STEP, j], layout[KIND, j] = strides[0], kind
 
 
-def _layout(X: Array | Columns, y: Array, width: int) -> Array:
+def _layout(X: Array | ColumnView, y: Array, width: int) -> Array:
     """Where the columns of [X y 1] lie, followed by zeros up to `width`."""
     layout = np.empty((4, width), np.int64)
     n_columns, ones = X.shape[1], X.shape[1] + y.shape[1]
-    if isinstance(X, Columns):
+    if isinstance(X, ColumnView):
         layout[:, :n_columns] = X.layout
     else:
         _describe_array(layout, 0, n_columns, address_of(X), X.strides, KINDS[X.dtype])
@@ -332,7 +340,8 @@ def _symmetric(high: Array, low: Array, size: int) -> Array:
 def works_sparsely(X: Array) -> bool:
     """Whether `shifted_gram` visits only stored values, in which case it is always precise."""
     return (
-        not isinstance(X, np.ndarray | Columns) and X.nnz < _DENSE_ENOUGH * X.shape[0] * X.shape[1]
+        not isinstance(X, np.ndarray | ColumnView)
+        and X.nnz < _DENSE_ENOUGH * X.shape[0] * X.shape[1]
     )
 
 
@@ -358,17 +367,19 @@ def shifted_gram(block: Block, origin: Array, precise: bool = False) -> Array:
     panels = -(-size // LANES)
     tile = aligned_zeros(panels, _TILE_ROWS, LANES)
     sums = aligned_zeros(2, panels * LANES, panels * LANES)
-    per = np.zeros((4, panels * LANES))
+    per, places = np.zeros((3, panels * LANES)), np.empty(2 * LANES, np.int64)
+    norms = np.empty(panels * LANES) if precise else None
+    ahead = None if precise else np.empty((max(_TILE_ROWS, size), 2), np.int64)
     per[_ORIGIN, : size - 1] = origin
-    n_columns, is_dense = block.X.shape[1], isinstance(block.X, np.ndarray | Columns)
-    if isinstance(block.X, Columns):
+    n_columns, is_dense = block.X.shape[1], isinstance(block.X, np.ndarray | ColumnView)
+    if isinstance(block.X, ColumnView):
         per[_LEAST : _GREATEST + 1, :n_columns] = block.X.extremes
     most_rows = _WORK_PER_CALL // size**2 if is_dense else _DENSE_PIECE_VALUES // size
     for piece in block.pieces(max(_TILE_ROWS, most_rows)):
         X = piece.X if is_dense else piece.X.toarray()
         by_rows = isinstance(X, np.ndarray) and X.strides[1] == X.itemsize and n_columns > 0
         layout, root = _layout(X, piece.y, panels * LANES), _root_weights(piece)
-        _add_dense(layout, n_columns, by_rows, root, per, tile, sums, precise)
-    if isinstance(block.X, Columns):
+        _add_dense(layout, n_columns, by_rows, root, per, tile, sums, places, norms, ahead)
+    if isinstance(block.X, ColumnView):
         block.X.extremes[:] = per[_LEAST : _GREATEST + 1, :n_columns]
     return _symmetric(sums[0], sums[1], size)

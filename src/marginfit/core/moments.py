@@ -89,11 +89,16 @@ class Moments:
         return replace(self, n_columns=len(columns), origin=self.origin[variables[:-1]], sums=sums)
 
     def combine(self, factors: Array, offsets: Array, n_columns: int) -> "Moments":
-        """The moments of `factors @ [x y] + offsets`, whose first `n_columns` are the new X."""
-        there = dd.product(dd.widen(factors), dd.widen(self.origin[:, None]))[:, :, 0].copy()
-        there = dd.add_multiple(there, (1.0, 0.0), dd.widen(offsets))
-        change = np.zeros((2, len(factors) + 1, len(self.origin) + 1))
-        change[0, :-1, :-1], change[0, :-1, -1], change[0, -1, -1] = factors, there[1], 1.0
+        """The moments of `factors @ [x y] + offsets`, whose first `n_columns` are the new X.
+
+        The factors and offsets are both float64, or both double-double values.
+        """
+        if factors.ndim == 2:
+            factors, offsets = dd.widen(factors), dd.widen(offsets)
+        there = dd.product(factors, dd.widen(self.origin[:, None]))[:, :, 0].copy()
+        there = dd.add_multiple(there, (1.0, 0.0), offsets)
+        change = np.zeros((2, factors.shape[1] + 1, len(self.origin) + 1))
+        change[:, :-1, :-1], change[0, :-1, -1], change[0, -1, -1] = factors, there[1], 1.0
         # A product skips the zeros on its left, so variables that go unused may be non-finite.
         sums = dd.product(change, dd.product(change, self.sums).mT)
         return replace(self, n_columns=n_columns, origin=there[0].copy(), sums=sums)
@@ -142,7 +147,7 @@ def safe_cholesky(gram: Array, limit: float = SAFE_CONDITION) -> tuple[Array, Ar
     scale = np.sqrt(diagonal)
     unit = gram / scale
     unit /= scale[:, None]
-    norm = lapack.dlange("1", unit.T)
+    norm = np.add.reduce(np.abs(unit)).max()
     factor, failed = lapack.dpotrf(unit.T, overwrite_a=True)
     if failed or not lapack.dpocon(factor, norm)[0] * limit >= 1:
         return None

@@ -1,6 +1,6 @@
 """Monomials of standardised columns: a design that expands blocks, and the way back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations, combinations_with_replacement
 from math import comb
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from marginfit.core.design import Block, Design, MappedDesign
-from marginfit.core.double_double import add_row, multiply_add, reciprocal, two_sum
+from marginfit.core.double_double import add_row, multiply_add, reciprocal, two_sum, widen
 from marginfit.core.jit import inner, jit
 from marginfit.core.types import Array, Matrix
 
@@ -137,7 +137,8 @@ class Monomials:
         _multiply_out_exactly(terms, self.parents, self.variables, self.shift, self.scale)
         return terms.reshape(2 * len(self), -1).T
 
-    def _expand_block(self, block: Block) -> Block:
+    def expand_block(self, block: Block) -> Block:
+        """The same rows, with the terms as their X."""
         return block._replace(X=self.expand(block.X))
 
     def _expand_block_exactly(self, block: Block) -> Block:
@@ -146,11 +147,11 @@ class Monomials:
     def design(self, source: Design, *, exactly: bool = False, named: bool = True) -> MappedDesign:
         """A design of the terms, which expands the source's rows as they are read."""
         if not named:
-            return MappedDesign(source, self._expand_block, len(self))
+            return MappedDesign(source, self.expand_block, len(self))
         names = self.names([source.column_name(column) for column in range(source.n_columns)])
         if exactly:
             return MappedDesign(source, self._expand_block_exactly, 2 * len(self), 2 * names)
-        return MappedDesign(source, self._expand_block, len(self), names)
+        return MappedDesign(source, self.expand_block, len(self), names)
 
     def to_raw(self, coef: Array) -> Array:
         """Double-double columns of [intercept, slopes], for the same polynomials in x itself."""
@@ -167,3 +168,17 @@ class Monomials:
         table = np.array(sorted(steps), dtype=np.intp).reshape(-1, 5)[:, [3, 4, 0]].copy()
         coef = np.ascontiguousarray(coef)
         return _unstandardise(coef, table, self.parents, self.variables, self.shift, self.scale)
+
+    def change_to(self, other: "Monomials", n_targets: int) -> tuple[Array, Array] | None:
+        """The double-double factors and offsets that take [terms, targets] to another's.
+
+        The other has the same terms. If it also has the same shifts and scales, this is None.
+        """
+        if np.array_equal([self.shift, self.scale], [other.shift, other.scale]):
+            return None
+        step = (other.shift - self.shift) / self.scale
+        between, size = replace(self, shift=step, scale=other.scale / self.scale), len(self)
+        columns = between.to_raw(widen(np.eye(size + 1)))
+        factors, offsets = widen(np.eye(size + n_targets)), np.zeros((2, size + n_targets))
+        factors[:, :size, :size], offsets[:, :size] = columns[:, 1:, 1:].mT, columns[:, 0, 1:]
+        return factors, offsets

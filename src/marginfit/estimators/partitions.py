@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from marginfit.core.design import Block, Design
-from marginfit.core.inputs import is_dask, require_columns
+from marginfit.core.inputs import column_names_of, is_dask, require_columns
 from marginfit.core.threads import use_threads
 from marginfit.core.types import Array, Matrix
 
@@ -29,10 +29,10 @@ def over_partitions(method: Method) -> Method:
             require_columns(self, X.n_columns, X.column_names)
             return np.concatenate(X.reduce(_on_block, call) or [call.nothing])
 
-        from marginfit.core.dask_design import as_number_array, column_names
+        from marginfit.core.dask_design import as_number_array
 
         rows = as_number_array(X)
-        require_columns(self, rows.shape[1] if rows.ndim == 2 else 1, column_names(X))
+        require_columns(self, rows.shape[1] if rows.ndim == 2 else 1, column_names_of(X))
         shape = call.nothing.shape[1:]
         return rows.map_blocks(
             call,

@@ -10,7 +10,7 @@ from marginfit.core.design import ArrayDesign, Block, Design
 from marginfit.core.errors import InputError
 from marginfit.core.inputs import as_design, check_features
 from marginfit.core.memory import require_memory
-from marginfit.core.monomials import Monomials, count_terms
+from marginfit.core.monomials import count_terms
 from marginfit.core.threads import serial_blas, thread_count, use_threads
 from marginfit.core.types import Array
 from marginfit.estimators import polynomial_fit
@@ -19,6 +19,7 @@ from marginfit.estimators.least_squares import LinearRegression
 from marginfit.estimators.linear import LinearRegressor
 from marginfit.estimators.parameters import check_count, check_flag, check_jobs
 from marginfit.estimators.partitions import over_partitions
+from marginfit.estimators.polynomial_terms import Expansion, PolynomialTerms
 from marginfit.estimators.squares import warn_of_dependence
 from marginfit.stats.estimable import Estimable
 from marginfit.stats.render import name_list
@@ -77,30 +78,31 @@ class PolynomialModel(MultiOutputMixin, RegressorMixin, InferenceMixin):
         if degree > HIGHEST_DEGREE:
             raise InputError(f"The degree may be at most {HIGHEST_DEGREE}. Got {degree}.")
 
-    def _fit_degree(self, design: Design, degree: int, is_vector: bool) -> None:
+    def _terms(self, design: Design, degree: int) -> PolynomialTerms:
         expanded = self._expanded_columns(design)
         self._require_room(design, expanded, degree)
-        shift, scale, rounding = polynomial_fit.standardise(design, expanded, self.fit_intercept)
-        monomials = Monomials.up_to(degree, expanded, self.interaction_only, shift, scale)
-        self.term_names_ = monomials.names([design.column_name(i) for i in range(len(shift))])
+        expansion = Expansion(expanded, self.interaction_only, self.fit_intercept)
+        return PolynomialTerms(design, expansion, degree)
+
+    def _fit_terms(self, terms: PolynomialTerms, is_vector: bool) -> None:
+        self.term_names_ = list(terms.column_names or ())
         self._moments, self.estimator_ = None, None
         if self._is_least_squares():
-            fit, squares = polynomial_fit.least_squares(
-                design, monomials, rounding * degree, self.fit_intercept
-            )
+            fit, squares = polynomial_fit.least_squares(terms)
             self._moments, self.rank_, certificate = (
                 squares.moments,
                 squares.rank,
                 squares.certificate,
             )
-            warn_of_dependence(squares, self.fit_intercept, monomials.design(design))
+            warn_of_dependence(squares, self.fit_intercept, terms)
         else:
             self.estimator_ = clone(self.estimator).set_params(fit_intercept=self.fit_intercept)
-            fit = polynomial_fit.penalised(design, monomials, self.estimator_)
+            fit = polynomial_fit.penalised(terms, self.estimator_)
             certificate = self.estimator_.certificate_
         raw = fit.raw[0] if is_vector else fit.raw
         self.coef_, self.intercept_ = raw[..., 1:].copy(), raw[..., 0].copy()[()]
-        self.monomials_, self.stable_coef_ = monomials, fit.stable[0] if is_vector else fit.stable
+        self.monomials_ = terms.monomials
+        self.stable_coef_ = fit.stable[0] if is_vector else fit.stable
         self._centred, self.certificate_ = self.fit_intercept, certificate
 
     @property
@@ -196,5 +198,5 @@ class PolynomialRegression(PolynomialModel):
         degree = check_count("degree", self.degree)
         design, is_vector = as_design(self, X, y, sample_weight, several_targets=True)
         with use_threads(check_jobs(self.n_jobs)), serial_blas():
-            self._fit_degree(design, degree, is_vector)
+            self._fit_terms(self._terms(design, degree), is_vector)
         return self

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -10,13 +11,13 @@ from marginfit.core.design import Design
 from marginfit.core.errors import InputError
 from marginfit.core.folds import InterleavedFolds, SplitMoments, index_splits, split_moments
 from marginfit.core.inputs import as_design, require_in_memory
-from marginfit.core.monomials import Monomials, count_terms
+from marginfit.core.monomials import count_terms
 from marginfit.core.progress import Advance, progress
 from marginfit.core.threads import serial_blas, use_threads
 from marginfit.core.types import Array
 from marginfit.estimators.parameters import check_choice, check_count, check_jobs
 from marginfit.estimators.polynomial import PolynomialModel, PolynomialRegression
-from marginfit.estimators.polynomial_fit import standardise
+from marginfit.estimators.polynomial_terms import PolynomialTerms
 from marginfit.solvers.squares.problem import Squares
 from marginfit.solvers.squares.tall import solve_moments
 
@@ -101,10 +102,17 @@ class PolynomialRegressionCV(PolynomialModel):
         expanded = self._expanded_columns(design)
         degrees = self._candidates(design, expanded)
         cv = InterleavedFolds() if self.cv is None else self.cv
-        score = self._by_moments if self._is_least_squares() else self._by_refits
         with use_threads(check_jobs(self.n_jobs)), serial_blas():
             with progress(self.verbose, "Cross-validating") as advance:
-                errors = np.array(list(score(design, degrees, cv, groups, advance))).T
+                if self._is_least_squares():
+                    highest = self._terms(design, degrees[-1])
+                    total, splits = split_moments(highest, cv, groups, "adaptive")
+                    scores = self._by_moments(highest, degrees, splits, advance)
+                    terms_of = partial(highest.up_to, moments=total)
+                else:
+                    scores = self._by_refits(design, degrees, cv, groups, advance)
+                    terms_of = partial(self._terms, design)
+                errors = np.array(list(scores)).T
             self.degrees_ = np.array(degrees)
             self.train_mse_, self.validation_mse_, mean_squares = errors
             mean = np.maximum(self.validation_mse_.mean(axis=1), _ROUNDING * mean_squares.mean())
@@ -112,25 +120,27 @@ class PolynomialRegressionCV(PolynomialModel):
             if self.rule == "1se" and len(best) > 1:
                 good_enough += best.std(ddof=1) / np.sqrt(len(best))
             self.degree_ = degrees[int(np.argmax(mean <= good_enough))]
-            self._fit_degree(design, self.degree_, is_vector)
+            self._fit_terms(terms_of(self.degree_), is_vector)
         return self
 
     def _by_moments(
-        self, design: Design, degrees: list[int], cv: Any, groups: Any, advance: Advance
+        self,
+        terms: PolynomialTerms,
+        degrees: list[int],
+        splits: list[SplitMoments],
+        advance: Advance,
     ) -> Iterator[list[list[float]]]:
         """For each split and degree: training error, validation error and y's mean square.
 
         Least squares does not depend on the standardisation, so all folds may share one, and
         the terms of a lower degree are the first of the highest degree's.
         """
-        expanded = self._expanded_columns(design)
-        shift, scale, rounding = standardise(design, expanded, self.fit_intercept)
-        monomials = Monomials.up_to(degrees[-1], expanded, self.interaction_only, shift, scale)
-        targets = np.arange(design.n_targets)
+        sizes = self._sizes(terms.source, terms.expansion.expanded, degrees)
+        targets = np.arange(terms.n_targets)
 
         def errors(split: SplitMoments, size: int) -> list[float]:
             train, test = (side.select(np.arange(size), targets) for side in split)
-            train = replace(train, rounding=rounding * degrees[-1])
+            train = replace(train, rounding=terms.rounding)
             fit = solve_moments(train, Squares(0.0, self.fit_intercept))
             missed = sum(
                 test.residual_sums(fit.coef[[t]], fit.intercept[t], t)[0] for t in targets.tolist()
@@ -144,8 +154,8 @@ class PolynomialRegressionCV(PolynomialModel):
             ]
             return [total / len(targets) for total in totals]
 
-        for split in split_moments(monomials.design(design), cv, groups, "adaptive")[1]:
-            yield [errors(split, size) for size in self._sizes(design, expanded, degrees)]
+        for split in splits:
+            yield [errors(split, size) for size in sizes]
 
     def _by_refits(
         self, design: Any, degrees: list[int], cv: Any, groups: Any, advance: Advance

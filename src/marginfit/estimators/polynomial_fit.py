@@ -10,8 +10,9 @@ from marginfit.core.design import ArrayDesign, Design
 from marginfit.core.moments import Moments, first_precision, moments_of
 from marginfit.core.monomials import Monomials
 from marginfit.core.types import Array
-from marginfit.solvers.squares.factor import factorise, penalised_gram, shortest
-from marginfit.solvers.squares.problem import EPSILON, Squares, SquaresFit
+from marginfit.estimators.polynomial_terms import PolynomialTerms
+from marginfit.solvers.squares.factor import shortest
+from marginfit.solvers.squares.problem import Squares, SquaresFit
 from marginfit.solvers.squares.tall import solve_moments
 from marginfit.stats.estimable import Estimable
 
@@ -19,33 +20,6 @@ from marginfit.stats.estimable import Estimable
 _ALWAYS_EXACT = 2**20
 # Up to this many, under a second's worth, it is used for ill-conditioned or nearly exact fits.
 _AFFORDABLY_EXACT = 2**32
-
-
-class Standardised(NamedTuple):
-    """How columns are shifted and scaled, and the relative noise of the result."""
-
-    shift: Array
-    scale: Array
-    rounding: float
-
-
-def standardise(design: Design, expanded: Array, fit_intercept: bool) -> Standardised:
-    """Scale the expanded columns and, with an intercept, centre them; it takes one pass."""
-    moments = moments_of(design, "adaptive")
-    gram, noise = penalised_gram(moments, 0.0, True)
-    spread = np.sqrt(np.abs(gram[0].diagonal()[: design.n_columns]))
-    is_constant = spread <= noise
-    shift, scale = np.zeros(design.n_columns), np.ones(design.n_columns)
-    shift[expanded] = moments.mean[expanded] * fit_intercept
-    scale[expanded] = np.where(is_constant, 1.0, spread / np.sqrt(moments.weight))[expanded]
-    if fit_intercept:
-        # Exactly constant columns vanish when shifted; nearly constant ones must be kept out.
-        scale[is_constant & (spread > 0)] = np.inf
-    # The columns' own rounding matters only where it hides a dependence among them.
-    rounding = EPSILON
-    if not is_constant[factorise(gram, noise).dropped].all():
-        rounding = float((noise / np.where(is_constant, np.inf, spread)).max())
-    return Standardised(shift, scale, rounding)
 
 
 def _exact_moments(design: Design, monomials: Monomials) -> Moments:
@@ -70,25 +44,24 @@ class PolynomialFit(NamedTuple):
     raw: Array
 
 
-def least_squares(
-    design: Design, monomials: Monomials, rounding: float, fit_intercept: bool
-) -> tuple[PolynomialFit, SquaresFit]:
+def least_squares(terms: PolynomialTerms) -> tuple[PolynomialFit, SquaresFit]:
     """Fit in the stable basis; where terms are dependent, the raw slopes are the shortest."""
-    terms = monomials.design(design)
-    work = design.n_rows * len(monomials) ** 2 if isinstance(design, ArrayDesign) else np.inf
+    design, fit_intercept = terms.source, terms.expansion.fit_intercept
+    work = design.n_rows * terms.n_columns**2 if isinstance(design, ArrayDesign) else np.inf
 
     def precise_moments() -> Moments:
         if work <= _AFFORDABLY_EXACT:
-            return replace(_exact_moments(design, monomials), rounding=rounding)
-        return replace(moments_of(terms, "double-double"), rounding=rounding)
+            return replace(_exact_moments(design, terms.monomials), rounding=terms.rounding)
+        return replace(moments_of(terms, "double-double"), rounding=terms.rounding)
 
     if work <= _ALWAYS_EXACT:
         moments = precise_moments()
     else:
-        moments = replace(moments_of(terms, first_precision(terms)), rounding=rounding)
+        moments = replace(moments_of(terms, first_precision(terms)), rounding=terms.rounding)
         if work <= _AFFORDABLY_EXACT:  # Precise sums of rounded terms are not yet the best.
             moments = replace(moments, precise=False)
     fit = solve_moments(moments, Squares(0.0, fit_intercept), precise_moments)
+    monomials = terms.monomials
     fits = [Estimable.of(fit.moments or moments, fit_intercept, t) for t in range(design.n_targets)]
     stable, columns = np.concatenate([each.coef for each in fits], axis=2), fits[0].columns
     both = np.concatenate((stable, monomials.to_raw(stable)), axis=1)
@@ -99,12 +72,14 @@ def least_squares(
     return PolynomialFit(*np.hsplit(both[0].T, 2)), fit
 
 
-def penalised(design: Design, monomials: Monomials, estimator: Any) -> PolynomialFit:
+def penalised(terms: PolynomialTerms, estimator: Any) -> PolynomialFit:
     """Fit a linear estimator to the monomials."""
-    terms: Design = monomials.design(design)
-    if isinstance(design, ArrayDesign) and len(monomials) > design.n_rows:
+    source = terms.source
+    rows: Design = terms
+    if isinstance(source, ArrayDesign) and terms.n_columns > source.n_rows:
         # The whole expansion is then smaller than its moments.
-        terms = ArrayDesign(monomials.expand(design.X), design.y, design.weight, terms.column_names)
-    slopes = np.atleast_2d(estimator.fit(terms).coef_)
+        X = terms.monomials.expand(source.X)
+        rows = ArrayDesign(X, source.y, source.weight, terms.column_names)
+    slopes = np.atleast_2d(estimator.fit(rows).coef_)
     stable = np.column_stack((np.broadcast_to(estimator.intercept_, len(slopes)), slopes))
-    return PolynomialFit(stable, monomials.to_raw(dd.widen(stable.T))[0].T)
+    return PolynomialFit(stable, terms.monomials.to_raw(dd.widen(stable.T))[0].T)
