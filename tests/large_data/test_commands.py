@@ -47,13 +47,6 @@ def test_fit(run, folders, kind, model):
     assert "kind=tiny" in streamed["coefficients"]
 
 
-@pytest.mark.parametrize("model", ["ols", "lasso"])
-def test_a_fit_reads_the_files_twice(folders, model):
-    rows = file_rows(folders["parquet"], ReadOptions(streamed=True, drop=("grade", "w")))
-    mf.fit_table(rows, "y", model)
-    assert rows.passes == 2
-
-
 @pytest.mark.parametrize("model", [("sgd",), ("linear-svm",), ("svm", "--landmarks", "20")])
 def test_classifiers_stream(run, folders, model):
     command = ("fit", folders["parquet"], "--target", "grade", "--features", "a,count,time")
@@ -75,6 +68,14 @@ def test_predict_score_and_inspect(run, folders):
     assert_allclose(streamed["prediction"], whole["prediction"], atol=1e-9)
     for command in (("score", "m.mfit", folder), ("inspect", folder, *MODEL)):
         assert run(*command, *SMALL) == run(*command)
+
+
+def test_files_that_a_shell_has_expanded_are_one_table(run, folders):
+    files = sorted(folders["parquet"].iterdir())
+    assert run("fit", *files, *MODEL, "--out", "m.mfit") == run("fit", folders["parquet"], *MODEL)
+    assert run("predict", "m.mfit", *files) == run("predict", "m.mfit", folders["parquet"])
+    assert "is an input" in run("predict", "m.mfit", *files, "--out", files[-1], status=2)
+    assert "alone" in run("inspect", files[0], "sample:iris", status=2)
 
 
 def test_what_cannot_stream_says_so(run, folders):

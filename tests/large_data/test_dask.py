@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import uuid
 
 import dask
 import dask.array as da
@@ -76,6 +77,23 @@ def test_machines_with_text_labels(frame, name, settings):
     assert_allclose(scores.compute(), model.decision_function(X), atol=1e-9)
 
 
+def test_a_data_frame_is_computed_once_and_need_not_be_cut_like_its_target(frame, tmp_path):
+    def mark(part):
+        (tmp_path / uuid.uuid4().hex).touch()
+        return part
+
+    lazy = dd.from_pandas(frame[[*NUMBERS, "y"]], npartitions=3)
+    watched = lazy.map_partitions(mark, meta=lazy._meta)
+    expected = mf.LinearRegression().fit(frame[NUMBERS], frame["y"]).coef_
+    assert_allclose(mf.LinearRegression().fit(watched[NUMBERS], lazy["y"]).coef_, expected, 1e-9)
+    assert len(os.listdir(tmp_path)) == 3
+    y = da.from_array(frame["y"].to_numpy(), ((5, 2000, 995),))
+    assert_allclose(mf.LinearRegression().fit(lazy[NUMBERS], y).coef_, expected, 1e-9)
+    weight = lazy["a"].abs().mask(lazy["time"] == frame["time"][2500], -1.0)
+    with pytest.raises(mf.InputError, match="in row 2500"):
+        mf.Ridge().fit(lazy[NUMBERS], lazy["y"], weight)
+
+
 def test_correlation(arrays):
     X, _, lazy_X, _ = arrays
     assert_allclose(mf.pearson(lazy_X).statistic, np.corrcoef(X.T), atol=1e-10)
@@ -124,11 +142,13 @@ def test_mistakes_are_named(arrays, frame):
 
 
 @pytest.mark.parametrize("kind", ["csv", "parquet"])
-def test_workers_read_the_files(client, folders, frame, kind):
+def test_workers_read_the_files(client, folders, frame, kind, monkeypatch):
+    monkeypatch.delattr("marginfit.io.parts.Part.batches")  # In this process only.
     read = ReadOptions(scheduler=client.scheduler.address)
     model = mf.fit_table(folders[kind], "y", drop=["grade", "w"], read=read)
     expected = mf.fit_table(frame, "y", drop=["grade", "w"])
     assert_allclose(model.summary.coef, expected.summary.coef, rtol=1e-9)
+    assert_allclose(model.predict(folders[kind], read), expected.predict(frame), atol=1e-8)
 
 
 def test_stretches_of_one_text_file_are_separate_tasks(client, tmp_path):

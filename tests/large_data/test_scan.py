@@ -66,12 +66,38 @@ def test_a_level_that_first_appears_in_the_last_file(folder, frame):
         model.predict(mf.scan(first_file, "y", drop=["grade", "w"]))
 
 
-@pytest.mark.parametrize("name", ["PolynomialRegression", "PolynomialRegressionCV"])
-def test_polynomials(folders, frame, name):
-    expected = getattr(mf, name)().fit(frame[["a", "time"]], frame["y"])
-    rows = mf.scan(folders["parquet"], "y", features=["a", "time"])
-    model = getattr(mf, name)().fit(rows)
-    assert_allclose(model.predict(rows), expected.predict(frame[["a", "time"]]), atol=1e-9)
+@pytest.mark.filterwarnings("ignore::marginfit.DependentColumnsWarning")
+@pytest.mark.parametrize(
+    "model",
+    [
+        mf.PolynomialRegression(6, columns=["a", "time"]),
+        mf.PolynomialRegression(2, fit_intercept=False, columns=["a", "count"]),
+        mf.PolynomialRegression(3, interaction_only=True),
+        mf.PolynomialRegression(3, mf.Ridge(50.0)),
+        mf.PolynomialRegression(2, mf.LassoCV(cv=3, alphas=[1e-3, 1e-2])),
+        mf.PolynomialRegression(5, columns=["w"]),  # Four values, so two powers are dependent.
+        mf.PolynomialRegressionCV(),
+    ],
+    ids=repr,
+)
+def test_polynomials_take_one_pass_over_sorted_rows(folders, frame, model):
+    X = frame[["a", "time", "count", "w"]]
+    expected = clone(model).fit(X, frame["y"])
+    rows = mf.scan(folders["parquet"], "y", features=list(X), memory="1MB")
+    model = clone(model).fit(rows)
+    assert rows.rows.passes == 1
+    assert getattr(model, "rank_", None) == getattr(expected, "rank_", None)
+    assert_allclose(model.stable_coef_, expected.stable_coef_, rtol=1e-9, atol=1e-9)
+    assert_allclose(model.predict(rows), expected.predict(X), atol=1e-9)
+
+
+def test_levels_are_found_without_reading_the_numbers(tmp_path):
+    lines = [f"{n},{'ab'[n % 2]},{n}\n" for n in range(30_000)]
+    (tmp_path / "t.csv").write_text("x,kind,y\n" + "".join(lines) + "oops,c,1\n")
+    rows = mf.scan(tmp_path / "t.csv", "y")
+    assert rows.column_names == ["x", "kind=b", "kind=c"]
+    with pytest.raises(mf.InputError, match="'oops' is not a number"):
+        mf.Ridge().fit(rows)
 
 
 def test_correlation_and_collinearity(folders, frame):
@@ -202,13 +228,23 @@ def test_budgets():
             parse_memory(text)
 
 
-def test_threads_share_the_reader_of_a_wide_file(tmp_path, monkeypatch):
-    monkeypatch.setattr("marginfit.io.parts._SHARED_READER_BYTES", 0)
-    table = pa.table({"n": np.arange(5000)})
-    pq.write_table(table, tmp_path / "t.parquet", row_group_size=3000)
+@pytest.mark.parametrize("room", [np.inf, 200_000, 70_000, 0])
+@pytest.mark.parametrize("group_rows", [3000, 9000])
+def test_any_room_for_decoders_gives_the_same_batches(tmp_path, room, group_rows):
+    table = pa.table({"n": np.arange(9000), "text": np.arange(9000).astype(str)})
+    pq.write_table(table, tmp_path / "t.parquet", row_group_size=group_rows)
     source = open_table(tmp_path / "t.parquet", batch_bytes=8000)
-    assert source.reduce(first_cells, ()) == [(n, n, 1000) for n in range(0, 5000, 1000)]
-    assert source.read() == pa.concat_tables(source.batches()) == table
+    source.room = room
+    assert source.reduce(first_cells, ()) == [(n, n, 1000) for n in range(0, 9000, 1000)]
+    assert source.read() == pa.concat_tables(source.batches()).cast(table.schema) == table
+
+
+def test_a_wide_file_is_decoded_within_its_room(tmp_path):
+    values = np.random.default_rng(0).normal(size=(40, 30_000))
+    pq.write_table(pa.table(list(values), names=list(map(str, range(40)))), tmp_path / "t.parquet")
+    before, source = pa.total_allocated_bytes(), open_table(tmp_path / "t.parquet", None, 2**17)
+    source.room = values.nbytes / 4
+    assert max(source.reduce(held_by_arrow, ())) - before < 1.25 * source.room
 
 
 @pytest.mark.parametrize("n_rows", [1, 3, 8, 37])

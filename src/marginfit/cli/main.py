@@ -1,5 +1,6 @@
 """The `marginfit` command. Commands import their work on use, so that `--help` is instant."""
 
+import signal
 import sys
 import warnings
 from typing import Annotated, Any, NoReturn
@@ -17,6 +18,7 @@ from marginfit.cli.score import score
 from marginfit.core.errors import InputError
 
 _USER_ERROR = 2
+_INTERRUPTED = 130
 # Typer exports only this subclass of the error that its parser raises.
 _UsageError: Any = typer.BadParameter.__base__
 
@@ -58,6 +60,12 @@ def _fail(message: object) -> NoReturn:
     sys.exit(_USER_ERROR)
 
 
+def _die_of_interrupt() -> None:
+    """A normal exit would wait for abandoned work, and would not stop a shell's loop."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.raise_signal(signal.SIGINT)
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. A user's mistake ends in one line and exit status 2."""
     arguments = sys.argv[1:] if arguments is None else arguments
@@ -66,10 +74,13 @@ def main(arguments: list[str] | None = None) -> None:
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning  # type: ignore[assignment]
         try:
-            sys.exit(app(arguments or ["--help"], standalone_mode=False) or 0)
+            status = app(arguments or ["--help"], standalone_mode=False) or 0
         except _UsageError as error:
             _fail(f"{error.format_message().rstrip('.')}. See --help.".replace("?.", "?"))
         except (InputError, OSError) as error:
             _fail(error)
         except MemoryError:
             _fail("The memory ran out. Use fewer rows or columns, or a lower --max-levels.")
+    if status == _INTERRUPTED:
+        _die_of_interrupt()
+    sys.exit(status)

@@ -22,10 +22,10 @@ Command = TypeVar("Command", bound=Callable[..., None])
 Group: TypeAlias = Mapping[str, tuple[Any, str | None, str]]
 
 Data = Annotated[
-    str,
+    list[str],
     typer.Argument(
-        metavar="FILE",
-        help="CSV, TSV, Parquet, xlsx or LIBSVM text; a folder or a glob of files; "
+        metavar="FILE...",
+        help="CSV, TSV, Parquet, xlsx or LIBSVM text; several files, a folder or a glob; "
         "- for standard input; or sample:diabetes.",
     ),
 ]

@@ -28,13 +28,15 @@ def shows_progress() -> bool:
     return sys.stderr.isatty()
 
 
-def check_outputs(outputs: Sequence[Path | None], data: str, *others: Path) -> list[str | Path]:
+def check_outputs(
+    outputs: Sequence[Path | None], data: Sequence[str], *others: Path
+) -> list[str | Path]:
     """Refuse, before any long work, to write where that must fail or harm. Returns the inputs."""
     from marginfit.io.write import check_output
 
     # The shell may have opened a file as standard input.
-    piped = "/dev/stdin" if data == "-" and Path("/dev/stdin").exists() else data
-    inputs: list[str | Path] = [piped, *others]
+    piped = "/dev/stdin" if Path("/dev/stdin").exists() else "-"
+    inputs: list[str | Path] = [*(piped if name == "-" else name for name in data), *others]
     named = [output for output in outputs if output is not None]
     for output in named:
         check_output(output, inputs)

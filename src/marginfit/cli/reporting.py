@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from marginfit.workflow.rows import Rows
 
 
-def open_once(data: str, options: Mapping[str, Any]) -> "Rows":
+def open_once(data: Sequence[str], options: Mapping[str, Any]) -> "Rows":
     """The rows for both the work and its plots, since standard input cannot be read twice."""
     from marginfit.workflow.options import make_options
     from marginfit.workflow.sources import training_rows
@@ -26,7 +26,7 @@ def open_once(data: str, options: Mapping[str, Any]) -> "Rows":
 
 def command_line(context: typer.Context) -> str:
     """The command that was run, quoted for a shell."""
-    words = ["marginfit", str(context.info_name), context.params["data"]]
+    words = ["marginfit", str(context.info_name), *context.params["data"]]
     for option in sorted(context.command.params, key=lambda each: each.name == "report"):
         value, flag = context.params.get(str(option.name)), option.opts[0]
         if option.name == "data" or value is None or value == option.default:

@@ -70,6 +70,8 @@ class ColumnFormat:
     @property
     def arrow_type(self) -> pa.DataType:
         """The type of what `convert` returns."""
+        if self.kind == "text":
+            return pa.dictionary(pa.int32(), pa.string())
         types = {"number": self.number_type, "date": "timestamp[us]", "bool": "bool"}
         return pa.type_for_alias(types.get(self.kind, "string"))
 
@@ -130,10 +132,17 @@ class ColumnFormat:
                 spelled = [None if v is None else repr(v) for v in distinct.to_pylist()]
                 cells = pa.array(spelled, pa.string()).take(pc.index_in(cells, distinct))
             cells = cells.cast(pa.string())
-        if not pa.types.is_dictionary(cells.type):
-            cells = cells.dictionary_encode()
-        coded = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
-        return _one_spelling(trimmed(coded.dictionary, MISSING + self.na)).take(coded.indices)
+        coded = pc.dictionary_encode(cells)
+        if isinstance(coded, pa.ChunkedArray):
+            coded = coded.chunk(0) if coded.num_chunks == 1 else coded.combine_chunks()
+        if len(coded.dictionary) > len(coded):  # That of a whole row group.
+            coded = coded.dictionary_decode().dictionary_encode()
+        levels = _one_spelling(trimmed(coded.dictionary, MISSING + self.na))
+        codes = coded.indices.cast(pa.int32())
+        if levels.null_count:  # A missing cell must have no code.
+            recoded = levels.dictionary_encode()
+            codes, levels = recoded.indices.take(codes), recoded.dictionary
+        return pa.DictionaryArray.from_arrays(codes, levels, safe=False)
 
     def _require_all(self, cells: Any, values: Any) -> Any:
         if values.null_count == cells.null_count:

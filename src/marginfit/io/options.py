@@ -92,7 +92,7 @@ class ReadResult:
     ----------
     table : pyarrow.Table
         Columns of float64, float32, int64, bool, string or timestamp; missing cells are null
-        or NaN. Numbers from text are always float64.
+        or NaN, and strings may be coded in a dictionary. Numbers from text are always float64.
     names : tuple of str
         Every column of the file, including those that were left out.
     notes : tuple of str

@@ -1,15 +1,17 @@
-"""Parquet files, read a few thousand rows at a time however large their row groups are."""
+"""Parquet files, read in batches however large their row groups are."""
 
 import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
@@ -23,9 +25,11 @@ from marginfit.io.streams import Stream
 
 # A page as stored and as unpacked, and a dictionary, at the usual limit of 1 MB each.
 _COLUMN_BYTES = 3 * 2**20
+_COPIED_TYPES = (pa.float64(), pa.int64(), pa.float32())
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
 
+@cache
 def simple_type(kind: pa.DataType) -> pa.DataType | None:
     """The type in which a column is read, or None if it is no number, text, truth or time."""
     if pa.types.is_dictionary(kind):
@@ -64,6 +68,30 @@ def _footer(path: str, size: int, modified: int) -> Any:
     return pyarrow.parquet.read_metadata(path)
 
 
+def _in_one_buffer(columns: Iterator[pa.Array], n_columns: int) -> list[pa.Array]:
+    """Copies of plain columns of one length, so that the decoder's buffers stay in cache.
+
+    Those are also up to twice the size needed, and so aligned that a row of every column would
+    fall into one set of the cache.
+    """
+    kept, space = [], None
+    for position, column in enumerate(columns):
+        if column.type in _COPIED_TYPES and not column.null_count:
+            values = column.to_numpy()
+            stride = 4096 * -(-len(values) // 512) + 64 * 21
+            space = pa.allocate_buffer(n_columns * stride) if space is None else space
+            np.frombuffer(space, values.dtype, len(values), position * stride)[:] = values
+            own = space.slice(position * stride, values.nbytes)
+            column = pa.Array.from_buffers(column.type, len(values), [None, own])
+        kept.append(column)
+    return kept
+
+
+def batch_rows(plan: Plan, batch_bytes: int) -> int:
+    """The length of a batch. With no text held beside its values, it may be twice as large."""
+    return max(256, 2 * batch_bytes // (8 * len(plan)))
+
+
 @dataclass(frozen=True)
 class RowGroups:
     """Consecutive row groups of one file."""
@@ -74,9 +102,11 @@ class RowGroups:
     n_rows: int
     # Whether PyArrow's own threads decode the columns side by side.
     threaded: bool = False
+    # If set, columns are decoded one after another, and so many rows of each are kept at a time.
+    held_rows: int | None = None
 
-    def reader_bytes(self, plan: Plan) -> int:
-        """What decoding holds besides the batch: some pages of each column."""
+    def paging_bytes(self, plan: Plan) -> int:
+        """What decoding all columns side by side holds besides the batch: some pages of each."""
         longest = max(self.file.group_lengths[group] for group in self.groups)
         return len(plan) * min(_COLUMN_BYTES, 3 * 8 * longest)
 
@@ -87,22 +117,43 @@ class RowGroups:
         # Numbers that need no conversion pass through without a step for each column.
         plain = [(f.name, f.arrow_type) for _, f in plan if f.kind == "number" and not f.na]
         ready = pa.schema(plain) if len(plain) == len(plan) else None
-        batch_rows = max(256, batch_bytes // (8 * len(plan)))
-        with _reading(file.label), file.open(read_dictionary=texts) as reader:
-            for batch in reader.iter_batches(batch_rows, self.groups, wanted, self.threaded):
-                if ready is not None and batch.schema.equals(ready):
-                    yield Batch(pa.Table.from_batches([batch], ready))
-                else:
-                    yield Batch(self._convert(batch, plan, start))
-                start += batch.num_rows
+        rows, is_whole = batch_rows(plan, batch_bytes), self.held_rows == self.n_rows
+        with _reading(file.label), file.open(texts, paged=not is_whole) as reader:
+            if self.held_rows is None or not wanted:
+                batches = reader.iter_batches(rows, self.groups, wanted, self.threaded)
+                tables = (pa.Table.from_batches([batch]) for batch in batches)
+            else:
+                tables = self._by_columns(reader, wanted, rows, self.held_rows)
+            for table in tables:
+                yield Batch(self._convert(table, plan, ready, start))
+                start += table.num_rows
 
-    def _convert(self, batch: pa.RecordBatch, plan: Plan, start: int) -> pa.Table:
+    def _by_columns(
+        self, reader: Any, names: list[str], rows: int, held: int
+    ) -> Iterator[pa.Table]:
+        """One column's pages stay in cache, which makes this a third faster than side by side.
+
+        A column can only be decoded from its start, so holding less than all rows costs time.
+        """
+        held = rows * max(1, -(-held // rows) if held >= self.n_rows else held // rows)
+        for turn in range(-(-self.n_rows // held)):
+            stretches = (reader.iter_batches(held, self.groups, [name], False) for name in names)
+            columns = (next(islice(each, turn, None))[0] for each in stretches)
+            table = pa.table(_in_one_buffer(columns, len(names)), names)
+            yield from (table.slice(top, rows) for top in range(0, table.num_rows, rows))
+            del table
+
+    def _convert(
+        self, table: pa.Table, plan: Plan, ready: pa.Schema | None, start: int
+    ) -> pa.Table:
         file = self.file
-        stored = dict(zip(batch.schema.names, batch.columns, strict=True))
+        if ready is not None and table.schema.equals(ready):
+            return pa.Table.from_batches(table.to_batches(), ready)
+        stored = dict(zip(table.column_names, table.columns, strict=True))
         columns = [
             _simplify(stored[file.stored[i]])
             if i < len(file.stored)
-            else pa.repeat(file.folder_values[i - len(file.stored)], batch.num_rows)
+            else pa.repeat(file.folder_values[i - len(file.stored)], table.num_rows)
             for i, _ in plan
         ]
         return convert_columns(columns, plan, lambda row: f"{file.label}, row {start + row + 1}")
@@ -135,8 +186,8 @@ class ParquetFile:
             self.notes.append(f"Columns of lists, records or bytes were left out: {nested}.")
 
     @contextmanager
-    def open(self, read_dictionary: list[str] | None = None) -> Iterator[Any]:
-        """A reader that holds a page of each column, not the whole row group."""
+    def open(self, read_dictionary: list[str] | None = None, paged: bool = True) -> Iterator[Any]:
+        """A reader that holds a page of each column or, unless `paged`, a row group of it."""
         stream, footer = self.stream, None
         with stream.raw() as raw:
             if stream.content is None:
@@ -145,7 +196,7 @@ class ParquetFile:
                 raw,
                 metadata=footer,
                 read_dictionary=read_dictionary,
-                buffer_size=2**14,
+                buffer_size=2**14 if paged else 0,
                 pre_buffer=False,
                 page_checksum_verification=True,
             )
@@ -154,7 +205,9 @@ class ParquetFile:
         first = first_row = rows = 0
         for stop, length in enumerate(self.group_lengths, 1):
             rows += length
-            if stop == len(self.group_lengths) or 8 * len(self.names) * rows >= piece_bytes:
+            # A large group stands alone, so that it can be decoded column by column.
+            ahead = max(rows, *self.group_lengths[stop : stop + 1], 0)
+            if stop == len(self.group_lengths) or 8 * len(self.names) * ahead >= piece_bytes:
                 yield RowGroups(self, range(first, stop), first_row, rows)
                 first, first_row, rows = stop, first_row + rows, 0
 

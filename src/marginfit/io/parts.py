@@ -1,20 +1,25 @@
 """The tasks that a pass over files is made of."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any, NamedTuple, TypeVar
+from math import inf
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from marginfit.core.design import merge
 from marginfit.core.memory import require_memory
 from marginfit.core.progress import Advance, silent
 from marginfit.core.threads import checkpoint, map_tasks, thread_count
-from marginfit.io.parquet import RowGroups
+from marginfit.io.parquet import RowGroups, batch_rows
 from marginfit.io.pieces import Batch, Piece, Plan, Skipped
 
 Result = TypeVar("Result")
 
-_SHARED_READER_BYTES = 2**26
+# The columns that a pass needs; None is all.
+Names: TypeAlias = Collection[str] | None
+
+# Decoding a row group more often than this would not be worth the memory saved.
+_MOST_TURNS = 32
 
 
 class Part(NamedTuple):
@@ -23,6 +28,12 @@ class Part(NamedTuple):
     piece: Piece
     plan: Plan
     batch_bytes: int
+
+    def only(self, names: Names) -> "Part":
+        """The same rows, with fewer columns."""
+        if names is None:
+            return self
+        return self._replace(plan=[entry for entry in self.plan if entry[1].name in names])
 
     def batches(self) -> Iterator[Batch]:
         """The typed rows."""
@@ -74,20 +85,33 @@ class _Decoded:
         yield self.batch
 
 
-def share_large_readers(parts: Iterator[Part], threaded: bool) -> Iterator[Part]:
-    """Split into batches the parts that take too much memory for each thread to read one."""
-    for part in parts:
-        piece = part.piece
-        if isinstance(piece, RowGroups) and piece.reader_bytes(part.plan) > _SHARED_READER_BYTES:
-            require_memory(
-                piece.reader_bytes(part.plan),
-                f"Decoding {len(part.plan):,} columns of {piece.file.label}",
-                "Read fewer columns, or write the file in smaller row groups.",
-            )
-            for batch in replace(piece, threaded=threaded).read(part.plan, part.batch_bytes):
-                yield part._replace(piece=_Decoded(batch, batch.table.num_rows))
-        else:
-            yield part
+def within_room(part: Part, room: float, threads: int, *, shared: bool) -> Iterator[Part]:
+    """The part, or its batches, so that the threads' Parquet decoders hold at most `room` bytes.
+
+    Each thread decodes a part of its own if there is room, unless the decoder is to be `shared`.
+    """
+    piece, plan = part.piece, part.plan
+    if not isinstance(piece, RowGroups) or piece.n_rows <= batch_rows(plan, part.batch_bytes):
+        yield part
+        return
+    paging, row_bytes = piece.paging_bytes(plan), 8 * len(plan)
+    whole = row_bytes * piece.n_rows if len(piece.groups) == 1 else inf
+    if not shared and threads * min(whole, paging) <= room:
+        own = replace(piece, held_rows=piece.n_rows) if whole <= paging else piece
+        yield part._replace(piece=own)
+        return
+    piece = replace(piece, threaded=threads > 1)
+    if paging > room and whole < inf:
+        # The next rows are decoded while the last batches of these are still in use.
+        rows = piece.n_rows if 2 * whole <= room else int(room / 2 / row_bytes)
+        piece = replace(piece, held_rows=max(rows, piece.n_rows // _MOST_TURNS))
+    require_memory(
+        paging if piece.held_rows is None else row_bytes * piece.held_rows,
+        f"Decoding {len(plan):,} columns of {piece.file.label}",
+        "Read fewer columns, or write the file in smaller row groups.",
+    )
+    for batch in piece.read(plan, part.batch_bytes):
+        yield part._replace(piece=_Decoded(batch, batch.table.num_rows))
 
 
 def read_ahead(parts: Iterator[Part], most_threads: int | None) -> Iterator[Batch]:

@@ -52,10 +52,12 @@ def open_table(
 ) -> TableSource | ReadResult:
     """Open a table for reading in batches. Samples and LIBSVM text come back already read."""
     options = options or ReadOptions()
-    if isinstance(source, str) and source.startswith(SAMPLE_PREFIX):
-        table, target = samples.read_sample(source)
-        return _apply(options, ReadResult(table, tuple(table.column_names), default_target=target))
     paths = find_files(source)
+    if paths[1:] and any(path.startswith(SAMPLE_PREFIX) for path in paths):
+        raise InputError("A sample cannot be read together with other files. Name it alone.")
+    if paths[0].startswith(SAMPLE_PREFIX):
+        table, target = samples.read_sample(paths[0])
+        return _apply(options, ReadResult(table, tuple(table.column_names), default_target=target))
     root = os.path.commonpath([os.path.abspath(path) for path in paths]) if paths[1:] else None
     files: list[TableFile] = []
     for path in paths:

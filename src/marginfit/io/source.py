@@ -16,12 +16,14 @@ from marginfit.io.columns import BadCellError, ColumnFormat
 from marginfit.io.infer import Judge, Verdict
 from marginfit.io.names import find_names
 from marginfit.io.options import ColumnType, ReadOptions
-from marginfit.io.parts import Part, read_ahead, reduce_batches, share_large_readers
+from marginfit.io.parts import Names, Part, read_ahead, reduce_batches, within_room
 from marginfit.io.pieces import EMPTY_ROW, Batch, Piece, Plan, Skipped, TableFile
 
 Result = TypeVar("Result")
 
 BATCH_BYTES = 2**24
+# What each thread's Parquet decoder may hold, however much memory there is.
+_DECODER_BYTES = 2**28
 _SAMPLE_CELLS = 5000
 # A column that starts with one word over and over is text, if it stays so for this many batches.
 _PATIENCE = 8
@@ -40,6 +42,8 @@ class TableSource:
         Known from the start for Parquet, and otherwise after a pass.
     skipped : list of Skipped
         The lines that the last whole pass left out.
+    most_threads, room
+        Limits on the threads that read, and on the bytes that their Parquet decoders hold.
     """
 
     def __init__(
@@ -48,6 +52,7 @@ class TableSource:
         self.files, self.batch_bytes = files, batch_bytes
         self.skipped: Sequence[Skipped] = ()
         self.most_threads: int | None = None
+        self.room = float("inf")
         lengths = [file.n_rows for file in files if file.n_rows is not None]
         self.n_rows = sum(lengths) if len(lengths) == len(files) else None
         self.names = tuple(name for name in files[0].names if name not in files[0].nameless)
@@ -86,27 +91,36 @@ class TableSource:
             plan = [*self._plan(file, self._formats), *checks]
             yield from (Part(piece, plan, self.batch_bytes) for piece in own)
 
-    def _local_parts(self) -> Iterator[Part]:
-        return share_large_readers(self.parts(), threaded=thread_count() > 1)
+    def _local_parts(self, only: Names = None, *, in_turn: bool = False) -> Iterator[Part]:
+        threads = min(thread_count(), self.most_threads or thread_count())
+        room = min(self.room, _DECODER_BYTES * max(2, threads))
+        for part in self.parts():
+            # A part that is more than one thread's share would leave the others idle.
+            is_most = threads * (part.piece.n_rows or 0) > 1.25 * (self.n_rows or float("inf"))
+            yield from within_room(part.only(only), room, threads, shared=in_turn or is_most)
 
-    def batches(self) -> Iterator[pa.Table]:
+    def batches(self, only: Names = None) -> Iterator[pa.Table]:
         """A new pass, in order."""
         skipped: list[Skipped] = []
         n_rows = 0
-        for batch in read_ahead(self._local_parts(), self.most_threads):
+        for batch in read_ahead(self._local_parts(only, in_turn=True), self.most_threads):
             skipped += batch.skipped
             n_rows += batch.table.num_rows
             yield batch.table
         self.skipped, self.n_rows = skipped, n_rows
 
     def reduce(
-        self, function: Callable[..., Result], args: tuple[Any, ...], advance: Advance = silent
+        self,
+        function: Callable[..., Result],
+        args: tuple[Any, ...],
+        advance: Advance = silent,
+        only: Names = None,
     ) -> Result:
         """Merge `function(table, its first row, *args)` over the batches that have rows.
 
         Each thread reads a part and works on it while it is still in the cache.
         """
-        parts, end = self._local_parts(), RunningTotal(0)
+        parts, end = self._local_parts(only), RunningTotal(0)
 
         def tasks() -> Iterator[tuple[Part, RunningTotal, RunningTotal]]:
             nonlocal end
@@ -139,7 +153,8 @@ class TableSource:
         require_memory(self.estimate_bytes(), f"Reading {self.files[0].label}", remedy)
         batches = reduce_in_order(lambda part: list(part.batches()), self._local_parts()) or []
         self.skipped = [entry for batch in batches for entry in batch.skipped]
-        return pa.concat_tables([batch.table for batch in batches] or [self.schema.empty_table()])
+        tables = [batch.table for batch in batches] or [self.schema.empty_table()]
+        return _with_common_dictionaries(pa.concat_tables(tables))
 
     def _plan(self, file: TableFile, formats: Sequence[ColumnFormat]) -> Plan:
         return list(zip(self._positions(file, [f.name for f in formats]), formats, strict=True))
@@ -227,6 +242,17 @@ class _Finder(ColumnFormat):
         if row >= 0:
             raise BadCellError(row, self.complaint)
         return cells
+
+
+def _with_common_dictionaries(table: pa.Table) -> pa.Table:
+    """Give each column of text one dictionary for all its chunks, or none if it is like a name."""
+    for position, field in enumerate(table.schema):
+        if pa.types.is_dictionary(field.type):
+            column = table[position]
+            repeats = 4 * sum(len(chunk.dictionary) for chunk in column.chunks) < len(column)
+            column = column.unify_dictionaries() if repeats else column.cast(pa.string())
+            table = table.set_column(position, field.name, column)
+    return table
 
 
 def select_columns(names: Sequence[str], options: ReadOptions) -> list[str]:

@@ -19,7 +19,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from marginfit.core.errors import InputError
-from marginfit.io.columns import MISSING_VALUES
+from marginfit.io.columns import MISSING_VALUES, is_text
 from marginfit.io.grid import SAMPLE_ROWS, TOTAL_LABEL, Layout, Row, find_layout, is_value
 from marginfit.io.options import ReadOptions
 from marginfit.io.pieces import Batch, Piece, Plan, convert_columns
@@ -142,7 +142,7 @@ def _may_hide_irregular_rows(table: pa.Table, data: bytes, layout: Layout) -> bo
         present = np.logical_or.reduce([column.is_valid().to_numpy() for column in table.columns])
         if not present.all():
             return True
-    all_text = all(column.type == pa.string() for column in table.columns)
+    all_text = all(is_text(column.type) for column in table.columns)
     return all_text and bool(layout.header) and all(c.encode() in data for c in layout.header)
 
 

@@ -17,6 +17,7 @@ Kind: TypeAlias = Literal["number", "date", "text", "sparse", "other"]
 
 MICROSECONDS_A_DAY = 86_400e6
 _FLOAT = pa.float64()
+PLAIN_TYPES = (_FLOAT, pa.float32(), pa.int64())
 _SPARSE_TYPE = pa.large_list(pa.struct([("column", pa.int64()), ("value", pa.float64())]))
 _NUMBER_TYPES = (
     pa.types.is_floating,
@@ -82,6 +83,20 @@ def numbers(table: pa.Table, name: str, na: Sequence[str] = ()) -> Array:
     return values
 
 
+def stored_numbers(table: pa.Table, name: str, na: Sequence[str] = ()) -> tuple[Array, bool]:
+    """`numbers`, left in place and in their own type if they are plain; and if NaN is likely."""
+    column = table[name]
+    if na or column.null_count or column.num_chunks != 1 or column.type not in PLAIN_TYPES:
+        return numbers(table, name, na), True
+    return column.chunk(0).to_numpy(), False
+
+
+def decoded(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A column with its values in place of any dictionary's codes."""
+    is_coded = pa.types.is_dictionary(column.type)
+    return column.cast(column.type.value_type) if is_coded else column
+
+
 def _microseconds(column: pa.ChunkedArray, type_: pa.DataType) -> Array:
     return column.cast(type_, safe=False).cast(pa.int64()).cast(pa.float64(), safe=False).to_numpy()
 
@@ -99,9 +114,10 @@ def _parse(cell: str, name: str) -> float:
 def labels(table: pa.Table, name: str, na: Sequence[str] = ()) -> Labels:
     """A column as categories. Levels are text without padding; they may repeat or be unused."""
     column = table[name]
-    if pa.types.is_null(column.type):
+    if pa.types.is_null(column.type) or not len(column):
         return Labels(np.full(len(column), -1), [])
-    encoded = pc.dictionary_encode(column).combine_chunks()
+    encoded = pc.dictionary_encode(column)
+    encoded = encoded.chunk(0) if encoded.num_chunks == 1 else encoded.combine_chunks()
     indices, cells = encoded.indices, encoded.dictionary
     codes = (indices.cast(pa.int32()).fill_null(-1) if indices.null_count else indices).to_numpy()
     levels = [(level or "").strip() for level in cells.cast(pa.large_string()).to_pylist()]

@@ -3,17 +3,18 @@
 import logging
 import socket
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from functools import cached_property
 from itertools import accumulate
 from typing import Any, TypeVar
 
 from marginfit.core.errors import InputError
-from marginfit.core.progress import Advance
 from marginfit.core.threads import thread_count
-from marginfit.io.parts import Part
-from marginfit.io.pieces import Piece, TableFile
+from marginfit.io.parts import Names, Part
+from marginfit.io.pieces import Piece, Skipped, TableFile
 from marginfit.io.source import TableSource
+from marginfit.workflow.file_rows import StreamedRows
 
 Result = TypeVar("Result")
 
@@ -21,6 +22,7 @@ _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 60
 # A task must outweigh the scheduler's cost for it.
 _TASK_BATCHES = 2
+_TASKS_AHEAD = 4
 
 
 def connect(scheduler: str, cleanup: ExitStack) -> Any:
@@ -79,44 +81,75 @@ def _unsealed(sealed: _Sealed, function: Callable[..., Result], *args: Any) -> R
     return function(*sealed.value, *args)
 
 
-class ClusterReader:
-    """`TableSource.reduce` on a cluster. It connects on the first pass, and closes when dropped."""
+def _listed(part: Part, first_row: int, function: Callable[..., Any], args: Any) -> list[Any]:
+    return [part.reduce(first_row, function, args)]
 
-    def __init__(self, source: TableSource, scheduler: str) -> None:
+
+class ClusterRows(StreamedRows):
+    """Rows that workers read. It connects on the first pass, and closes when dropped."""
+
+    def __init__(self, source: TableSource, scheduler: str, verbose: bool) -> None:
         if not all(file.stream.content is None for file in source.files):
             raise InputError("Workers cannot read a pipe. Name files, or leave out --scheduler.")
-        self.source, self.scheduler = source, scheduler
-        self._client: Any = None
-        self._tasks: list[tuple[Part, int]] = []
+        super().__init__(source, verbose)
+        self.scheduler = scheduler
 
-    def _map(self, function: Callable[..., Result], inputs: list[Any], *args: Any) -> Result:
+    @cached_property
+    def _client(self) -> Any:
+        cleanup = ExitStack()
+        weakref.finalize(self, cleanup.close)
+        return connect(self.scheduler, cleanup)
+
+    def _on_workers(self, function: Callable[..., Result], inputs: list[Any], *args: Any) -> Result:
+        client = self._client  # Says so if Dask is not installed.
         from marginfit.core.dask_design import reduce_tasks
 
         sealed = [[_Sealed(each)] for each in inputs]
-        return reduce_tasks(_unsealed, sealed, function, *args, client=self._client)
+        return reduce_tasks(_unsealed, sealed, function, *args, client=client)
 
-    def _start(self) -> None:
-        cleanup = ExitStack()
-        weakref.finalize(self, cleanup.close)
-        self._client = connect(self.scheduler, cleanup)
+    @cached_property
+    def _tasks(self) -> list[tuple[Part, int]]:
+        """Each part, with its first row."""
         source = self.source
         files = [(file,) for file in source.files]
-        located = self._map(_locate, files, _TASK_BATCHES * source.batch_bytes)
+        located = self._on_workers(_locate, files, _TASK_BATCHES * source.batch_bytes)
         parts = list(source.parts(located))
         lengths: list[Any] = [part.piece.n_rows for part in parts]
         if None in lengths:
-            lengths = self._map(_count, [(part,) for part in parts])
+            lengths = self._on_workers(_count, [(part,) for part in parts])
         *starts, source.n_rows = accumulate(lengths, initial=0)
-        self._tasks = list(zip(parts, starts, strict=True))
+        return list(zip(parts, starts, strict=True))
 
-    def reduce(
-        self, function: Callable[..., Result], args: tuple[Any, ...], advance: Advance
-    ) -> Result:
-        if self._client is None:
-            self._start()
-        result, self.source.skipped = self._map(Part.reduce, self._tasks, function, args) or (
-            None,
-            [],
-        )
-        advance(self.source.n_rows or 0)
+    def count(self) -> int:
+        if self.n_rows is None:
+            _ = self._tasks
+        return super().count()
+
+    def estimate_count(self) -> int:
+        return self.count()
+
+    def reduce(self, function: Callable[..., Result], *args: Any, only: Names = None) -> Result:
+        tasks = [(part.only(only), start) for part, start in self._tasks]
+        with self._one_pass() as advance:
+            outcome: Any = self._on_workers(Part.reduce, tasks, function, args) or (None, [])
+            result, self.source.skipped = outcome
+            advance(self.count())
         return result
+
+    def map(
+        self, function: Callable[..., Result], *args: Any, only: Names = None
+    ) -> Iterator[Result]:
+        tasks = [(part.only(only), start) for part, start in self._tasks]
+        starts = [*(start for _, start in tasks), self.count()]
+        # Only so many results are held at a time.
+        length = _TASKS_AHEAD * max(1, sum(self._client.nthreads().values()))
+        skipped: list[Skipped] = []
+        with self._one_pass() as advance:
+            for first in range(0, len(tasks), length):
+                some = tasks[first : first + length]
+                for result, lines in self._on_workers(_listed, some, function, args):
+                    skipped += lines
+                    if result is not None:
+                        yield result
+                advance(starts[first + len(some)] - starts[first])
+            self.source.skipped = skipped

@@ -6,9 +6,10 @@ from itertools import product
 import numpy as np
 import pyarrow as pa
 
+from marginfit.core.column_view import ColumnView, Indicator
 from marginfit.core.types import Array, Matrix
 from marginfit.io.options import ColumnType
-from marginfit.workflow.cells import numbers, sparse_matrix
+from marginfit.workflow.cells import numbers, sparse_matrix, stored_numbers
 from marginfit.workflow.features import CategoryFeature, Feature, NumberFeature, SparseFeatures
 from marginfit.workflow.plain_numbers import plain_matrix
 from marginfit.workflow.target import ClassTarget, NumberTarget
@@ -136,6 +137,21 @@ class Encoding:
         for column, (a, b) in enumerate(products, start):
             np.multiply(X[:, a], X[:, b], out=X[:, column])
         return X
+
+    def in_place(self, table: pa.Table) -> ColumnView:
+        """X for these rows, with columns of plain numbers left where they lie.
+
+        That needs features that are neither scaled nor filled in, and no interactions.
+        """
+        columns: list[Array | Indicator] = []
+        for feature in self.features:
+            if isinstance(feature, CategoryFeature):
+                columns += feature.in_place(feature.read(table, self.na))
+            elif feature.origin is None:
+                columns.append(stored_numbers(table, feature.name, self.na)[0])
+            else:
+                columns.append(feature.values(feature.read(table, self.na)))
+        return ColumnView(columns)
 
     def _plain_matrix(self, table: pa.Table) -> Array | None:
         """X in a few calls, if it is just complete columns of numbers, perhaps standardised."""

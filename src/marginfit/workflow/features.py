@@ -10,6 +10,7 @@ from typing import TypeAlias
 import numpy as np
 import pyarrow as pa
 
+from marginfit.core.column_view import Indicator
 from marginfit.core.errors import InputError
 from marginfit.core.types import Array
 from marginfit.workflow.cells import MICROSECONDS_A_DAY, is_missing, kind_of, labels, numbers
@@ -148,6 +149,13 @@ class CategoryFeature:
 
     def is_missing(self, cells: Array) -> Array:
         return cells < 0
+
+    def in_place(self, cells: Array) -> list[Array | Indicator]:
+        """The columns that `write` gives; as mere comparisons, if every cell has a level."""
+        if 0 <= cells.min() <= cells.max() < self.unseen_code:
+            shown = (code for code, level in enumerate(self.levels) if level != self.reference)
+            return [Indicator(cells.astype(np.int64, copy=False), code) for code in shown]
+        return list(self.indicators()[cells].T)
 
     def write(self, cells: Array, out: Array) -> None:
         table = self.indicators()

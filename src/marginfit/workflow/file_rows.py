@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import pyarrow as pa
 
 from marginfit.core.errors import InputError
 from marginfit.core.memory import available_memory
-from marginfit.core.progress import progress
+from marginfit.core.progress import Advance, progress
+from marginfit.io.parts import Names
 from marginfit.io.read import Paths, ReadOptions, ReadResult, open_table, read_whole
 from marginfit.io.source import BATCH_BYTES, TableSource
 from marginfit.workflow.rows import Rows
@@ -23,6 +25,7 @@ _LEAST_BATCH_BYTES = 2**18
 _WORKING_COPIES = 3
 # A batch is held as text, as columns and as a matrix, beside the pages being decoded.
 _THREAD_BATCHES = 8
+_DECODERS_SHARE = 0.6
 
 
 def parse_memory(budget: str | int) -> float:
@@ -43,52 +46,54 @@ def file_rows(paths: Paths, read: ReadOptions) -> Rows | ReadResult:
     if isinstance(source, ReadResult):
         return source
     if read.scheduler is not None:
-        from marginfit.workflow.cluster import ClusterReader
+        from marginfit.workflow.cluster import ClusterRows
 
-        return StreamedRows(source, ClusterReader(source, read.scheduler).reduce, read.progress)
+        return ClusterRows(source, read.scheduler, read.progress)
     if read.streamed or _WORKING_COPIES * source.estimate_bytes() > room:
         source.most_threads = max(1, int(room // (_THREAD_BATCHES * batch_bytes)))
-        return StreamedRows(source, source.reduce, read.progress)
+        source.room = _DECODERS_SHARE * room
+        return StreamedRows(source, read.progress)
     return read_whole(source)
 
 
 class StreamedRows(Rows):
     """Rows that every pass reads again. The notes and counts are complete after the first."""
 
-    def __init__(self, source: TableSource, reduce: Callable[..., Any], verbose: bool) -> None:
+    def __init__(self, source: TableSource, verbose: bool) -> None:
         # Storing a bound method as `batches` would make a cycle, and keep a cluster running.
         self.schema, self.n_rows, self.names = source.schema, source.n_rows, source.names
-        self.source, self._reduce, self._verbose = source, reduce, verbose
+        self.source, self._verbose = source, verbose
         self.notes, self.passes = source.notes, 0
 
-    def reduce(self, function: Callable[..., Result], *args: Any) -> Result:
-        with self._progress() as advance:
-            result = self._reduce(function, args, advance)
-        self._finish_pass()
-        return result
+    def reduce(self, function: Callable[..., Result], *args: Any, only: Names = None) -> Result:
+        with self._one_pass() as advance:
+            return self.source.reduce(function, args, advance, only)
 
-    def count(self) -> int:
-        if self.n_rows is None and self._reduce == self.source.reduce:
-            self.n_rows = self.source.count_rows()
-        return super().count()
-
-    def batches(self) -> Iterator[pa.Table]:
-        with self._progress() as advance:
-            for batch in self.source.batches():
+    def batches(self, only: Names = None) -> Iterator[pa.Table]:
+        with self._one_pass() as advance:
+            for batch in self.source.batches(only):
                 yield batch
                 advance(batch.num_rows)
-        self._finish_pass()
 
-    def _progress(self) -> Any:
-        total = self.n_rows or self.source.estimate_bytes() / (8 * len(self.schema))
-        return progress(self._verbose, f"Pass {self.passes + 1} over the files", total)
+    def _batches_of(self, only: Names) -> Iterator[pa.Table]:
+        return self.batches(only)
 
-    def _finish_pass(self) -> None:
-        source = self.source
+    def count(self) -> int:
+        self.n_rows = self.source.count_rows()
+        return self.n_rows
+
+    def estimate_count(self) -> int:
+        return self.n_rows or self.source.estimate_bytes() // (8 * len(self.schema))
+
+    @contextmanager
+    def _one_pass(self) -> Iterator[Advance]:
+        title = f"Pass {self.passes + 1} over the files"
+        with progress(self._verbose, title, self.estimate_count()) as advance:
+            yield advance
+        source, self.passes = self.source, self.passes + 1
         self.n_rows, self.notes, self.skipped_rows = (
             source.n_rows,
             source.notes,
             source.skipped_rows,
         )
-        self.passes += 1
         pa.default_memory_pool().release_unused()  # Or later work would come on top of it.

@@ -28,7 +28,7 @@ from marginfit.workflow.splits import group_codes
 from marginfit.workflow.table_model import Scores, TableModel
 from marginfit.workflow.target import NumberTarget, learn_classes
 from marginfit.workflow.training import Training
-from marginfit.workflow.tuning import fit_temperature, forget_names
+from marginfit.workflow.tuning import fit_temperature, forget_names, surveyed_folds
 
 _LINEAR_CALIBRATION_ROWS = 20_000
 
@@ -74,7 +74,10 @@ def fit_table(
             "or use --model linear-svm."
         )
     entry = MODELS[name]
-    profile = checked_profile(rows, settings, settings.missing or entry.missing, entry.tasks)
+    n_folds = surveyed_folds(entry.n_folds, rows, settings)
+    profile = checked_profile(
+        rows, settings, settings.missing or entry.missing, entry.tasks, n_folds
+    )
     if profile.task not in entry.tasks:
         raise InputError(f"--model {name} predicts amounts. For classes, choose svm or linear-svm.")
     if name == "ols" and (obstacle := _obstacle_to_least_squares(profile)):
@@ -97,10 +100,14 @@ def _obstacle_to_least_squares(profile: Profile) -> str | None:
 
 
 def checked_profile(
-    rows: Rows, options: TableOptions, missing: str, tasks: tuple[str, ...] = TASKS
+    rows: Rows,
+    options: TableOptions,
+    missing: str,
+    tasks: tuple[str, ...] = TASKS,
+    n_folds: int = 0,
 ) -> Profile:
     """The profile of all the rows, against which the options that name levels are checked."""
-    profile = profile_rows(rows, options, missing, tasks)
+    profile = profile_rows(rows, options, missing, tasks, n_folds)
     if not profile.names:
         raise InputError(" ".join(["No column is left to predict from.", *profile.notes]))
     require_references(profile)

@@ -8,8 +8,7 @@ import pyarrow as pa
 from marginfit.core.jit import jit_fast
 from marginfit.core.simd import LANES, load, maximum, minimum, splat, store
 from marginfit.core.types import Array
-
-_PLAIN_TYPES = (pa.float64(), pa.float32(), pa.int64())
+from marginfit.workflow.cells import PLAIN_TYPES
 
 
 def plain_matrix(table: pa.Table, names: Sequence[str]) -> Array | None:
@@ -18,7 +17,7 @@ def plain_matrix(table: pa.Table, names: Sequence[str]) -> Array | None:
     The matrix is float32 if every column is, and otherwise float64.
     """
     columns = table.select(names)
-    if not (columns.num_rows and names and all(k in _PLAIN_TYPES for k in columns.schema.types)):
+    if not (columns.num_rows and names and all(k in PLAIN_TYPES for k in columns.schema.types)):
         return None
     (batch,) = columns.combine_chunks().to_batches()
     return batch.to_tensor(null_to_nan=True, row_major=False).to_numpy()

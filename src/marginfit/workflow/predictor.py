@@ -12,7 +12,7 @@ from marginfit.core.design import merge_all
 from marginfit.core.errors import InputError
 from marginfit.core.types import Array, Matrix
 from marginfit.estimators.votes import Votes
-from marginfit.workflow.cells import is_missing, labels
+from marginfit.workflow.cells import decoded, is_missing, labels
 from marginfit.workflow.encoding import Encoding
 from marginfit.workflow.features import CategoryFeature
 from marginfit.workflow.metrics import ClassTally, ErrorTally
@@ -159,7 +159,7 @@ class Predictor(NamedTuple):
             output = output.take(pa.array(np.cumsum(usable) - 1, mask=~usable))
         for position, name in enumerate(request.keep):
             label = f"{name} (input)" if name in columns else name
-            output = output.add_column(position, label, table[name])
+            output = output.add_column(position, label, decoded(table[name]))
         return [output], oddities
 
     def _number_columns(self, target: NumberTarget, X: Matrix, request: Request) -> dict[str, Any]:

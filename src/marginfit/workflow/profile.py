@@ -11,17 +11,19 @@ from marginfit.io.names import find_name
 from marginfit.workflow import roles
 from marginfit.workflow.cells import kind_of
 from marginfit.workflow.options import TASKS, TableOptions
+from marginfit.workflow.row_filter import RowFilter
 from marginfit.workflow.rows import Rows
+from marginfit.workflow.sample import Sampling
 from marginfit.workflow.survey import (
     MOST_LEVELS,
     LevelStats,
     Questions,
-    RowFilter,
     Survey,
     count_levels,
     survey,
 )
 from marginfit.workflow.target import FEW_VALUES, MOST_CLASSES, infer_task
+from marginfit.workflow.term_moments import MOST_TERMS, TermRequest
 from marginfit.workflow.wording import count, quoted, series, tally
 
 
@@ -47,22 +49,29 @@ def _target_name(rows: Rows, options: TableOptions) -> str:
     return options.target
 
 
+def _few_levels(piece: pa.Table, first_row: int, name: str, na: tuple[str, ...]) -> LevelStats:
+    return count_levels(piece, name, na, FEW_VALUES)
+
+
 def task_of(rows: Rows, options: TableOptions) -> str:
     """The task, from no more rows than it takes to tell: a numeric target shows itself at once."""
     target = _target_name(rows, options)
     type_, seen = rows.schema.field(target).type, LevelStats(most=FEW_VALUES)
     if options.task is None and kind_of(type_) == "number":
-        for batch in rows.batches():
-            seen += count_levels(batch, target, options.na, FEW_VALUES)
+        for levels in rows.map(_few_levels, target, options.na, only=[target]):
+            seen += levels
             if seen.levels is None:
                 break
     return infer_task(target, type_, seen, options, TASKS)
 
 
-def profile_rows(rows: Rows, options: TableOptions, missing: str, tasks: Sequence[str]) -> Profile:
+def profile_rows(
+    rows: Rows, options: TableOptions, missing: str, tasks: Sequence[str], n_folds: int = 0
+) -> Profile:
     """Survey the rows, and decide the task and which rows and columns to use.
 
-    This is one pass; a second follows only if incomplete rows are dropped.
+    This is one pass; a second follows only if incomplete rows are dropped. A stream gives its
+    sample meanwhile and, if a model can use them, the moments of `n_folds` interleaved folds.
     """
     target, schema = _target_name(rows, options), rows.schema
     names, notes = roles.candidates(schema, options)
@@ -73,8 +82,15 @@ def profile_rows(rows: Rows, options: TableOptions, missing: str, tasks: Sequenc
         options.weights,
         options.na,
     )
-    found = survey(rows, row_filter, questions)
     dense = [name for name in names if name not in questions.sparse]
+    if rows.table is None:
+        questions = questions._replace(sampling=Sampling.of(rows, options.tune_rows))
+
+    def look() -> Survey:
+        terms = _term_request(questions, dense, options, missing, n_folds)
+        return survey(rows, row_filter, questions._replace(terms=terms))
+
+    found = look()
     for is_final in (False, True):
         _require_rows(found, target)
         for reason, columns in roles.useless(dense, found, options, missing).items():
@@ -90,7 +106,7 @@ def profile_rows(rows: Rows, options: TableOptions, missing: str, tasks: Sequenc
             break
         worst_first = sorted(gaps, key=gaps.__getitem__, reverse=True)
         row_filter = RowFilter((*row_filter.required, *worst_first), options.weights, options.na)
-        found = survey(rows, row_filter, questions)
+        found = look()
 
     _check_values(found, dense, target, options)
     task = infer_task(target, schema.field(target).type, found.levels[target], options, tasks)
@@ -126,6 +142,21 @@ def _questions(
     are_classes = kinds[target] == "text" or options.task == "classification"
     levels[target] = MOST_CLASSES if are_classes else FEW_VALUES
     return Questions(logged, levels, tuple(name for name in names if kinds[name] == "sparse"))
+
+
+def _term_request(
+    questions: Questions, names: list[str], options: TableOptions, missing: str, n_folds: int
+) -> TermRequest | None:
+    """The moments to take, if the encoding will be linear in their terms."""
+    target = str(options.target)
+    if not n_folds or options.interact or questions.sparse or target not in questions.numbers:
+        return None
+    logged = {n: questions.numbers[n] for n in (*names, target) if n in questions.numbers}
+    texts = [name for name in names if name not in logged]
+    if len(logged) > MOST_TERMS:
+        return None
+    imputes = missing == "impute"
+    return TermRequest(logged, texts, options.weights, options.max_levels, n_folds, imputes)
 
 
 def _require_rows(found: Survey, target: str) -> None:

@@ -8,6 +8,7 @@ from marginfit.core.errors import InputError
 from marginfit.workflow import tuning
 from marginfit.workflow.learning import Style
 from marginfit.workflow.options import TASKS, TableOptions, flag
+from marginfit.workflow.splits import FOLDS
 from marginfit.workflow.training import Training
 from marginfit.workflow.wording import series
 
@@ -28,6 +29,8 @@ class Model(NamedTuple):
         What it does with incomplete rows, unless told.
     own_options : tuple of str
         Options that it accepts and some other models do not.
+    n_folds : int
+        If moments are all that it needs of a long table, of how many folds.
     """
 
     title: str
@@ -36,12 +39,14 @@ class Model(NamedTuple):
     style: Style = Style()
     missing: str = "impute"
     own_options: tuple[str, ...] = ()
+    n_folds: int = 0
 
     def style_for(self, options: TableOptions) -> Style:
         """Polynomials standardise inside, and give their coefficients in raw monomials."""
         return self.style if options.degree is None else Style(standardise=False)
 
 
+_penalised = partial(Model, tasks=AMOUNTS, own_options=("degree",), n_folds=FOLDS)
 MODELS = {
     "baseline": Model("Baseline", tuning.fit_baseline, style=Style(standardise=False)),
     "median": Model(
@@ -54,10 +59,11 @@ MODELS = {
         Style(standardise=False),
         missing="drop",
         own_options=("degree", "cluster_by", "cov", "weight_kind"),
+        n_folds=1,
     ),
-    "ridge": Model("Ridge regression", tuning.fit_ridge, AMOUNTS, own_options=("degree",)),
-    "lasso": Model("Lasso", tuning.fit_lasso, AMOUNTS, own_options=("degree",)),
-    "elastic-net": Model("Elastic net", tuning.fit_elastic_net, AMOUNTS, own_options=("degree",)),
+    "ridge": _penalised("Ridge regression", tuning.fit_ridge),
+    "lasso": _penalised("Lasso", tuning.fit_lasso),
+    "elastic-net": _penalised("Elastic net", tuning.fit_elastic_net),
     "linear-svm": Model("Linear SVM", tuning.fit_linear_svm),
     "sgd": Model("Gradient descent", tuning.fit_sgd, own_options=("batch_size",)),
     "svm": Model(

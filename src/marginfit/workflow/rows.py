@@ -10,6 +10,7 @@ import pyarrow as pa
 from marginfit.core.design import merge_all
 from marginfit.core.threads import checkpoint, map_tasks, split_range, thread_count
 from marginfit.core.types import Array
+from marginfit.io.parts import Names
 
 Result = TypeVar("Result")
 
@@ -58,26 +59,36 @@ class Rows:
         """Some rows of the same source, in memory."""
         return replace(self, batches=lambda: [table], n_rows=table.num_rows, table=table)
 
-    def reduce(self, function: Callable[..., Result], *args: Any) -> Result:
+    def reduce(self, function: Callable[..., Result], *args: Any, only: Names = None) -> Result:
         """Merge `function(piece, first_row, *args)` over non-empty pieces, in a fixed order.
 
-        Every pass cuts the same pieces. `function` and `args` must be picklable, and the result
-        must suit `core.design.merge`; it is None if there are no rows.
+        `function` and `args` must be picklable, and the result must suit `core.design.merge`; it
+        is None if there are no rows. Every pass cuts the same pieces, unless it names the `only`
+        columns that need be read.
         """
-        return merge_all(
-            reduce_table(batch, first_row, function, args) for first_row, batch in self._numbered()
-        )
+        return merge_all(self.map(function, *args))
 
-    def _numbered(self) -> Iterator[tuple[int, pa.Table]]:
+    def map(
+        self, function: Callable[..., Result], *args: Any, only: Names = None
+    ) -> Iterator[Result]:
+        """The results that `reduce` would merge, as they come."""
         first_row = 0
-        for batch in self.batches():
-            yield first_row, batch
+        for batch in self._batches_of(only):
+            if batch.num_rows:
+                yield _reduce_table(batch, first_row, function, args)
             first_row += batch.num_rows
         self.n_rows = first_row
+
+    def _batches_of(self, only: Names) -> Iterable[pa.Table]:
+        return self.batches()
 
     def count(self) -> int:
         """The number of rows, which may take a pass."""
         return self.n_rows if self.n_rows is not None else self.reduce(_count) or 0
+
+    def estimate_count(self) -> int:
+        """Roughly the number of rows, without a pass; 0 if there is no telling."""
+        return self.n_rows or 0
 
 
 def spread_rows(n_rows: int, size: int) -> Array:
@@ -95,7 +106,7 @@ def narrow_slices(table: pa.Table, width: int) -> Iterator[tuple[int, pa.Table]]
         yield rows.start, table.slice(rows.start, rows.stop - rows.start)
 
 
-def reduce_table(
+def _reduce_table(
     table: pa.Table, first_row: int, function: Callable[..., Result], args: tuple[Any, ...]
 ) -> Result:
     """`Rows.reduce` for one batch, whose pieces are shared among the threads."""

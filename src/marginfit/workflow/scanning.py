@@ -11,7 +11,7 @@ import pyarrow as pa
 from marginfit.core.design import ArrayDesign, BatchDesign, Block, merge_all
 from marginfit.core.errors import InputError
 from marginfit.core.inputs import label_totals, require_valid_weights
-from marginfit.core.types import Array
+from marginfit.core.types import Array, Matrix
 from marginfit.io.options import ColumnType
 from marginfit.io.read import Paths, ReadOptions
 from marginfit.workflow import roles
@@ -22,9 +22,10 @@ from marginfit.workflow.learning import Style, learn_category
 from marginfit.workflow.options import TableOptions, choose, make_options
 from marginfit.workflow.plain_numbers import plain_matrix
 from marginfit.workflow.profile import Profile, require_references
+from marginfit.workflow.row_filter import RowFilter
 from marginfit.workflow.rows import Rows, narrow_slices
 from marginfit.workflow.sources import new_rows, training_rows
-from marginfit.workflow.survey import MOST_LEVELS, Questions, RowFilter, survey
+from marginfit.workflow.survey import MOST_LEVELS, Questions, survey
 from marginfit.workflow.target import ClassTarget, NumberTarget, learn_classes
 from marginfit.workflow.wording import quoted, tally
 
@@ -47,7 +48,13 @@ class Scan(BatchDesign):
     """
 
     def __init__(
-        self, rows: Rows, encoding: Encoding, has_target: bool, complete: "_Complete | None" = None
+        self,
+        rows: Rows,
+        encoding: Encoding,
+        has_target: bool,
+        complete: "_Complete | None" = None,
+        *,
+        is_surveyed: bool = False,
     ) -> None:
         self.rows, self.encoding, self._complete = rows, encoding, complete
         self.column_names = encoding.names
@@ -56,7 +63,7 @@ class Scan(BatchDesign):
         self.batches = partial(_in_order, rows, self._reader)
         if has_target and isinstance(target := encoding.target, ClassTarget):
             totals = dict(enumerate(map(float, target.counts)))
-            if encoding.weights is not None or complete is None:
+            if encoding.weights is not None or not is_surveyed:
                 totals = self.reduce(_count_codes)
             self.class_totals = {label: totals.get(i, 0.0) for i, label in enumerate(target.values)}
 
@@ -70,6 +77,12 @@ class Scan(BatchDesign):
 
     def reduce(self, function: Callable[..., Result], *args: Any) -> Result:
         result: Any = self.rows.reduce(self._reader, function, args)
+        return result
+
+    def reduce_to_moments(
+        self, function: Callable[..., Result], *args: Any, numbered: bool = True
+    ) -> Result:
+        result: Any = self.rows.reduce(partial(self._reader, in_place=True), function, args)
         return result
 
     def __repr__(self) -> str:
@@ -96,16 +109,24 @@ class _BlockReader:
         self.all_numbers = all(isinstance(each, NumberFeature) for each in encoding.features)
 
     def __call__(
-        self, table: pa.Table, start: int, function: Callable[..., Result], args: tuple[Any, ...]
+        self,
+        table: pa.Table,
+        start: int,
+        function: Callable[..., Result],
+        args: tuple[Any, ...],
+        in_place: bool = False,
     ) -> Result | None:
         if self.complete is not None:
             if start not in self.complete.starts:
                 return None
             table, start = self.complete.row_filter.apply(table)[0], self.complete.starts[start]
+        if in_place and self.width:
+            return function(self._block(self.encoding.in_place(table), table, start), *args)
         slices = narrow_slices(table, self.width)
-        return merge_all(function(self._block(part, start + i), *args) for i, part in slices)
+        blocks = (self._block(self._matrix(part), part, start + i) for i, part in slices)
+        return merge_all(function(block, *args) for block in blocks)
 
-    def _block(self, table: pa.Table, start: int) -> Block:
+    def _block(self, X: Matrix, table: pa.Table, start: int) -> Block:
         target, y = self.encoding.target, np.empty((table.num_rows, 0))
         if self.has_target:
             y = target.encode(target.read(table, ()))[:, None]
@@ -113,7 +134,7 @@ class _BlockReader:
                 raise InputError(f"Row {start + y.argmin()} has no class that the first scan met.")
         if (weight := self.encoding.weight(table)) is not None:
             require_valid_weights(weight, start)
-        return Block(self._matrix(table), y, weight, start)
+        return Block(X, y, weight, start)
 
     def _matrix(self, table: pa.Table) -> Array:
         X = plain_matrix(table, self.encoding.columns) if self.all_numbers else None
@@ -156,8 +177,8 @@ def scan(
     """Open CSV or Parquet files as one table that is never held in memory.
 
     Pass the result in place of X, with no y: `LinearRegression().fit(scan("data/", "y"))`.
-    Numbers are used as they are, dates as days since 1970, and text as categories. Finding the
-    levels of categories, or the rows to drop, takes a pass now; otherwise nothing is read yet.
+    Numbers are used as they are, dates as days since 1970, and text as categories. Columns of text
+    are read now to find their levels, as is everything to find rows to drop; otherwise nothing is.
 
     Parameters
     ----------
@@ -214,7 +235,8 @@ def scan(
     goal = NumberTarget(options.target or "", -np.inf, np.inf)
     encoding = Encoding(goal, tuple(plain[name] for name in names), weights=options.weights)
     texts = [name for name in (*names, options.target) if name and kinds[name] == "text"]
-    if choose("missing", missing, ("error", "drop")) == "error" and not texts:
+    missing = choose("missing", missing, ("error", "drop"))
+    if missing == "error" and not texts:
         return Scan(rows, encoding, options.target is not None)
     return _survey(rows, options, encoding, texts, missing)
 
@@ -222,10 +244,15 @@ def scan(
 def _survey(
     rows: Rows, options: TableOptions, encoding: Encoding, texts: list[str], missing: str
 ) -> Scan:
-    """Find the levels of the categories in `texts`, and the complete rows, in one pass."""
-    required = filter(None, (options.target, options.weights, *encoding.columns))
-    row_filter = RowFilter(tuple(dict.fromkeys(required)))
-    found = survey(rows, row_filter, Questions({}, dict.fromkeys(texts, MOST_LEVELS)))
+    """Find the levels of the categories in `texts`, and any rows to drop, in one pass.
+
+    Unless rows may be dropped, only the text is read.
+    """
+    drops = missing == "drop"
+    used = filter(None, (options.target, options.weights, *encoding.columns))
+    row_filter = RowFilter(tuple(dict.fromkeys(used if drops else texts)))
+    questions = Questions({}, dict.fromkeys(texts, MOST_LEVELS))
+    found = survey(rows, row_filter, questions, None if drops else texts)
     gaps = {str(name): lacking for name, lacking in found.left_out.items() if lacking}
     if gaps and missing == "error":
         raise InputError(f"Cells are missing in {tally(gaps)}. Pass missing='drop' to skip them.")
@@ -245,8 +272,8 @@ def _survey(
     if options.target in texts:
         classes = learn_classes(options.target, pa.string(), found.levels[options.target])
         encoding = replace(encoding, target=classes)
-    complete = _Complete(row_filter, found.n_rows, found.starts(), notes)
-    return Scan(rows, encoding, options.target is not None, complete)
+    complete = _Complete(row_filter, found.n_rows, found.starts(), notes) if gaps else None
+    return Scan(rows, encoding, options.target is not None, complete, is_surveyed=True)
 
 
 def _scan_like(

@@ -2,25 +2,25 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import accumulate
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from marginfit.core.types import Array
+from marginfit.io.parts import Names
 from marginfit.workflow.cells import is_missing, kind_of, labels, numbers, sparse_matrix
 from marginfit.workflow.plain_numbers import describe_columns, plain_matrix
-from marginfit.workflow.rows import Rows, spread_rows
-
-Result = TypeVar("Result")
+from marginfit.workflow.row_filter import RowFilter
+from marginfit.workflow.rows import Rows
+from marginfit.workflow.sample import Draw, Sampling, draw
+from marginfit.workflow.term_moments import TermMoments, TermRequest, term_moments
 
 # Beyond this, a column's levels are no longer counted: they could fill the memory.
 MOST_LEVELS = 50_000
-_SAMPLE_CELLS = 2**22
-_SAMPLE_ROWS = (10_000, 100_000)
 
 
 @dataclass(frozen=True)
@@ -97,35 +97,15 @@ def count_levels(table: pa.Table, name: str, na: tuple[str, ...], most: int) -> 
     return LevelStats(int(counts.sum()), found, most)
 
 
-@dataclass(frozen=True)
-class RowFilter:
-    """Which rows a fit uses: those with a value in each required column, and some weight."""
-
-    required: tuple[str, ...] = ()
-    weights: str | None = None
-    na: tuple[str, ...] = ()
-
-    def apply(self, table: pa.Table) -> tuple[pa.Table, dict[str | None, int]]:
-        """The usable rows, and how many of the others first lack each column (None: weight)."""
-        unusable = np.zeros(table.num_rows, dtype=bool)
-        reasons: dict[str | None, int] = {}
-        for name in self.required:
-            lacking = is_missing(table, name, self.na)
-            reasons[name] = int(np.count_nonzero(lacking & ~unusable))
-            unusable |= lacking
-        if self.weights is not None:
-            weightless = numbers(table, self.weights, self.na) == 0
-            reasons[None] = int(np.count_nonzero(weightless & ~unusable))
-            unusable |= weightless
-        return table.filter(~unusable) if unusable.any() else table, reasons
-
-
 class Questions(NamedTuple):
     """What a survey gathers."""
 
     numbers: Mapping[str, bool]  # Whether each is logged.
     levels: Mapping[str, int]  # The most levels to count in each.
     sparse: tuple[str, ...] = ()
+    # What would otherwise take passes of their own.
+    sampling: Sampling | None = None
+    terms: TermRequest | None = None
 
 
 class Survey(NamedTuple):
@@ -137,6 +117,8 @@ class Survey(NamedTuple):
     numbers: dict[str, NumberStats]
     levels: dict[str, LevelStats]
     sparse_widths: dict[str, list[int]]
+    drawn: Draw | None = None
+    moments: TermMoments | None = None
 
     def starts(self) -> dict[int, int]:
         """For the first row of each piece with usable rows, how many of those come before it."""
@@ -144,9 +126,10 @@ class Survey(NamedTuple):
         return {first_row: next(before) for first_row, _ in self.pieces}
 
 
-def survey(rows: Rows, row_filter: RowFilter, questions: Questions) -> Survey:
-    """Answer the questions in one pass."""
-    return rows.reduce(_survey_piece, row_filter, questions) or Survey(0, {}, [], {}, {}, {})
+def survey(rows: Rows, row_filter: RowFilter, questions: Questions, only: Names = None) -> Survey:
+    """Answer the questions in one pass, which may be told the `only` columns that they need."""
+    found = rows.reduce(_survey_piece, row_filter, questions, only=only)
+    return found or Survey(0, {}, [], {}, {}, {})
 
 
 def _survey_piece(
@@ -155,14 +138,24 @@ def _survey_piece(
     table, left_out = row_filter.apply(piece)
     if not table.num_rows:
         return Survey(0, left_out, [], {}, {}, {})
-    na = row_filter.na
+    na, sampling = row_filter.na, questions.sampling
+    levels = {name: count_levels(table, name, na, most) for name, most in questions.levels.items()}
+    moments, known = None, {}
+    if questions.terms is not None:
+        counts = {name: stats.levels for name, stats in levels.items()}
+        moments, facts = term_moments(table, questions.terms, na, counts)
+        known = {name: NumberStats(table.num_rows, *values) for name, values in facts.items()}
+    others = {name: log for name, log in questions.numbers.items() if name not in known}
+    stats = known | _number_stats(table, others, na)
     return Survey(
         table.num_rows,
         left_out,
         [(first_row, table.num_rows)],
-        _number_stats(table, questions.numbers, na),
-        {name: count_levels(table, name, na, most) for name, most in questions.levels.items()},
+        {name: stats[name] for name in questions.numbers},
+        levels,
         {name: [sparse_matrix(table, name).shape[1]] for name in questions.sparse},
+        None if sampling is None else draw(piece, first_row, row_filter, sampling),
+        moments,
     )
 
 
@@ -180,57 +173,3 @@ def _number_stats(
         name: stats.get(name) or NumberStats.of(numbers(table, name, na), log)
         for name, log in logged.items()
     }
-
-
-class Sampler:
-    """The surveyed rows or, of a large table, a fixed random choice of them, in their order.
-
-    A stream gives them along with another pass, where there is one.
-    """
-
-    def __init__(self, rows: Rows, row_filter: RowFilter, found: Survey, least: int = 0) -> None:
-        size = max(least, int(np.clip(_SAMPLE_CELLS // len(rows.schema), *_SAMPLE_ROWS)))
-        self.rows = rows
-        self._pieces: list[pa.Table] | None = None
-        self._choice = row_filter, found.starts(), spread_rows(found.n_rows, size)
-        if rows.table is not None and found.n_rows <= size:
-            self._pieces = [row_filter.apply(rows.table)[0]]
-
-    def reduce(self, function: Callable[..., Result], *args: Any) -> Result:
-        """`Rows.reduce`."""
-        if self._pieces is not None or self.rows.table is not None:
-            return self.rows.reduce(function, *args)
-        result, self._pieces = self.rows.reduce(_call_and_take, self._choice, function, args)
-        return result
-
-    def sample(self) -> pa.Table:
-        pieces = self._pieces or self.rows.reduce(_take, *self._choice)
-        self._pieces = [pa.concat_tables(pieces).combine_chunks() if pieces[1:] else pieces[0]]
-        return self._pieces[0]
-
-
-def _call_and_take(
-    piece: pa.Table,
-    first_row: int,
-    choice: tuple[RowFilter, Mapping[int, int], Array],
-    function: Callable[..., Result],
-    args: tuple[Any, ...],
-) -> tuple[Result, list[pa.Table]]:
-    return function(piece, first_row, *args), _take(piece, first_row, *choice)
-
-
-def sample_rows(rows: Rows, row_filter: RowFilter, found: Survey, least: int = 0) -> pa.Table:
-    """The rows of a `Sampler`, by a pass of their own."""
-    return Sampler(rows, row_filter, found, least).sample()
-
-
-def _take(
-    piece: pa.Table, first_row: int, row_filter: RowFilter, starts: Mapping[int, int], chosen: Array
-) -> list[pa.Table]:
-    if first_row not in starts:
-        return []
-    table, start = row_filter.apply(piece)[0], starts[first_row]
-    first, last = np.searchsorted(chosen, [start, start + table.num_rows])
-    wanted = np.zeros(table.num_rows, dtype=bool)
-    wanted[chosen[first:last] - start] = True
-    return [table.filter(wanted)]

@@ -21,7 +21,7 @@ from marginfit.workflow.model_file import load
 from marginfit.workflow.options import TableOptions, as_texts, require_columns
 from marginfit.workflow.predictor import Oddities, Predictor, Request, describe_oddities
 from marginfit.workflow.registry import MODELS
-from marginfit.workflow.rows import Rows, reduce_table
+from marginfit.workflow.rows import Rows
 from marginfit.workflow.sources import new_rows, with_parts
 from marginfit.workflow.target import ClassTarget
 from marginfit.workflow.wording import count, section
@@ -39,14 +39,11 @@ class Predictions:
 
     def __iter__(self) -> Iterator[pa.Table]:
         self.n_rows, self.oddities = 0, {}
-        for batch in self.rows.batches():
-            if batch.num_rows:
-                tables, odd = reduce_table(
-                    batch, self.n_rows, self.predictor.predict, (self.request,)
-                )
-                self.n_rows += batch.num_rows
-                self.oddities = merge(self.oddities, odd)
-                yield pa.concat_tables(tables)
+        for tables, odd in self.rows.map(self.predictor.predict, self.request):
+            output = pa.concat_tables(tables)
+            self.n_rows += output.num_rows
+            self.oddities = merge(self.oddities, odd)
+            yield output
         if not self.n_rows:
             yield from self.predictor.predict(self.rows.schema.empty_table(), 0, self.request)[0]
 

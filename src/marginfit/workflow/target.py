@@ -37,7 +37,8 @@ class NumberTarget:
         return numbers(table, self.name, na)
 
     def encode(self, values: Array) -> Array:
-        return ((np.log(values) if self.log else values) - self.centre) / self.scale
+        values = np.log(values) if self.log else values
+        return (values - self.centre) / self.scale if self.centre or self.scale != 1 else values
 
     def decode(self, coded: Array) -> Array:
         """Predictions in the target's own units."""

@@ -12,13 +12,15 @@ from scipy import sparse
 from marginfit.core.design import ArrayDesign, BatchDesign, Block, Design, merge_all
 from marginfit.core.memory import require_memory
 from marginfit.core.types import Array
+from marginfit.workflow.encoded_moments import encoded_folds
 from marginfit.workflow.encoding import Encoding
 from marginfit.workflow.learning import Style, learn_encoding
 from marginfit.workflow.options import TableOptions
 from marginfit.workflow.profile import Profile
+from marginfit.workflow.row_filter import RowFilter
 from marginfit.workflow.rows import Rows, narrow_slices
+from marginfit.workflow.sample import sample_rows
 from marginfit.workflow.splits import FoldKeys, fold_keys
-from marginfit.workflow.survey import RowFilter, Sampler
 from marginfit.workflow.target import ClassTarget
 
 Result = TypeVar("Result")
@@ -52,10 +54,10 @@ class Encoder(NamedTuple):
 class EncodedDesign(BatchDesign):
     """The usable rows of a table, encoded a slice at a time, so that X never exists as a whole."""
 
-    def __init__(self, sampler: Sampler, profile: Profile, encoder: Encoder) -> None:
+    def __init__(self, rows: Rows, profile: Profile, encoder: Encoder) -> None:
         names = encoder.encoding.names
         super().__init__(self._batches, profile.found.n_rows, len(names), 1, names)
-        self.rows, self._sampler = sampler.rows, sampler
+        self.rows = rows
         self._settings = profile.row_filter, encoder, profile.found.starts()
 
     def _batches(self) -> Iterator[ArrayDesign]:
@@ -67,7 +69,7 @@ class EncodedDesign(BatchDesign):
                     yield encoder.arrays(part)
 
     def reduce(self, function: Callable[..., Result], *args: Any) -> Result:
-        result: Any = self._sampler.reduce(_call_encoded, *self._settings, function, args)
+        result: Any = self.rows.reduce(_call_encoded, *self._settings, function, args)
         return result
 
 
@@ -137,7 +139,7 @@ class Training:
             return Encoder(self.encoding), None
         totals = np.array(target.counts, dtype=np.float64)
         if self.encoding.weights is not None:
-            unweighed = EncodedDesign(self._sampler, self.profile, Encoder(self.encoding))
+            unweighed = EncodedDesign(self.rows, self.profile, Encoder(self.encoding))
             totals = unweighed.reduce(_class_totals, len(totals))
         if setting is None:
             return Encoder(self.encoding), totals
@@ -155,14 +157,16 @@ class Training:
     def lazy(self) -> EncodedDesign:
         """The design that holds no X."""
         encoder, totals = self._weighing
-        design = EncodedDesign(self._sampler, self.profile, encoder)
+        design = EncodedDesign(self.rows, self.profile, encoder)
         if totals is not None:
             design.class_totals = dict(enumerate(totals.tolist()))
+        elif self.profile.found.moments is not None:
+            design.known_folds = encoded_folds(self.profile.found.moments, self.encoding)
         return design
 
     def design(self, *, many_passes: bool = False) -> Design:
         """X in memory where that is cheap or pays, and otherwise the design that holds none."""
-        if self.rows.table is None:
+        if self.rows.table is None or self.lazy.known_folds:
             return self.lazy
         width = self.lazy.n_columns
         is_cheap = self.n_rows * width <= _KEPT_VALUES or self.encoding.sparse is not None
@@ -192,17 +196,15 @@ class Training:
 
     def columns(self, *names: str) -> pa.Table:
         """Whole columns of the usable rows."""
-        return pa.concat_tables(self.rows.reduce(_usable, self.profile.row_filter, list(names)))
+        row_filter = self.profile.row_filter
+        needed = [*names, *row_filter.required]
+        return pa.concat_tables(self.rows.reduce(_usable, row_filter, list(names), only=needed))
 
     @cached_property
-    def _sampler(self) -> Sampler:
-        profile = self.profile
-        return Sampler(self.rows, profile.row_filter, profile.found, self.options.tune_rows)
-
-    @property
     def sample(self) -> pa.Table:
         """The usable rows, or as many as tuning and the checks of a large table need."""
-        return self._sampler.sample()
+        row_filter, drawn = self.profile.row_filter, self.profile.found.drawn
+        return sample_rows(self.rows, row_filter, self.n_rows, self.options.tune_rows, drawn)
 
     def fold_keys(self, table: pa.Table) -> FoldKeys:
         """What folds must know about some of the usable rows."""

@@ -12,7 +12,9 @@ from marginfit.core.folds import InterleavedFolds
 from marginfit.core.types import Array
 from marginfit.estimators.votes import best_temperature
 from marginfit.workflow.baseline import Baseline
+from marginfit.workflow.options import TableOptions
 from marginfit.workflow.predictor import class_scores
+from marginfit.workflow.rows import Rows
 from marginfit.workflow.splits import FOLDS, Splits, bounded_sample, make_splits
 from marginfit.workflow.target import NumberTarget
 from marginfit.workflow.training import Training
@@ -63,6 +65,14 @@ def _folds(training: Training) -> Any:
     if training.n_rows > _MOST_SHUFFLED_ROWS:
         return InterleavedFolds(FOLDS)
     return KFold(min(FOLDS, training.n_rows), shuffle=True, random_state=options.seed)
+
+
+def surveyed_folds(n_folds: int, rows: Rows, options: TableOptions) -> int:
+    """`n_folds` if a model can be fitted from moments that the survey takes, and otherwise 0."""
+    is_short = rows.n_rows is not None and rows.n_rows <= _MOST_SHUFFLED_ROWS
+    if options.degree is not None or (is_short and rows.table is not None):
+        return 0
+    return 1 if n_folds and (is_short or options.group or options.time) else n_folds
 
 
 def _fit_all_rows(training: Training, estimator: Any) -> None:
@@ -141,8 +151,9 @@ def fit_ridge(training: Training, verbose: bool) -> Tuned:
     from marginfit.estimators.ridge_cv import RidgeCV
 
     options = training.options
-    # Leave-one-out is exact and cheap, but would split groups and look ahead in time.
-    cv = None if options.group is None and options.time is None else _folds(training)
+    # Leave-one-out is exact, but would split groups, look ahead in time, or take another pass.
+    is_plain = not (options.group or options.time) and training.n_rows <= _MOST_SHUFFLED_ROWS
+    cv = None if is_plain else _folds(training)
     width = training.lazy.n_columns
     alphas = np.geomspace(1e-3, 1e3 * max(training.n_rows, width), 50)
     return _fit_regression(training, RidgeCV(alphas, cv=cv), verbose)
