@@ -12,7 +12,7 @@ from support import data_file, in_batches
 from marginfit import LinearSVC, LinearSVR, LinearSVRCV, NotSeparableError
 from marginfit.core.design import ArrayDesign, Design
 from marginfit.solvers import linear_svm
-from marginfit.solvers.linear_svm import wide
+from marginfit.solvers.linear_svm import choice, l1_descent, wide
 from marginfit.solvers.margin_problem import ROUNDING_FLOOR, MarginProblem
 
 L2_MODELS = [
@@ -117,13 +117,53 @@ def test_wide_data_is_solved_by_descent(model, density, fit_intercept, true_gap)
 @each_l2_model
 @pytest.mark.parametrize("direct_rows", [3000, 0])
 def test_newton_takes_over_on_wide_data(model, direct_rows, monkeypatch, true_gap):
-    monkeypatch.setattr(linear_svm, "_MOST_PATIENCE", 0.0)
+    monkeypatch.setattr(choice, "_MOST_PATIENCE", 0.0)
     monkeypatch.setattr(wide, "_MOST_DIRECT_ROWS", direct_rows)
     X, y, weight = sample(model, 80, 2600, 0.004)
     X = sparse.hstack([X, 1e6 + 1e4 * np.random.default_rng(1).random((80, 1))], format="csr")
     model = clone(model).fit(X, y, weight)
     assert model.certificate_.solver == "primal Newton"
     assert true_gap(model, X, y, weight) <= 1e-6
+
+
+@each_l2_model
+def test_wide_dense_rows_are_solved_in_their_own_span(model, monkeypatch, true_gap):
+    X, y, weight = sample(model, 40, 3000)
+    X[1], X[:, 0] = X[0], X[:, 0] + 1e4
+    objective = clone(model).fit(X, y, weight).certificate_.objective
+    assert true_gap(clone(model).fit(X, y, weight), X, y, weight) <= 1e-6
+    monkeypatch.setattr(choice.RowSpace, "pays", lambda *_: False)
+    direct = clone(model).fit(X, y, weight)
+    assert direct.certificate_.objective == pytest.approx(objective, rel=2e-6)
+
+
+@each_model
+def test_empty_columns_change_nothing(model):
+    X, y, weight = sample(model, 150, 90, 0.1)
+    places = np.arange(90) * 1000 + 7
+    spread = sparse.csr_array((X.data, places[X.indices], X.indptr), (150, 100_000))
+    coef = clone(model).fit(X, y, weight).coef_
+    wide_model = clone(model).set_params(warm_start=True)
+    for _ in range(2):
+        found = wide_model.fit(spread, y, weight).coef_
+        np.testing.assert_allclose(found[..., places], coef, atol=2e-3)
+        assert not np.delete(found, places, axis=-1).any()
+    spread.data[0] = np.nan
+    with pytest.raises(ValueError, match=f"'x{spread.indices[0]}'"):
+        wide_model.fit(spread, y)
+
+
+@pytest.mark.parametrize("shape", [(300, 2000, 0.01), (80, 500, None), (500, 150, 0.5)])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("gives_up", [False, True])
+def test_l1_by_descent_and_its_hand_over(shape, fit_intercept, gives_up, monkeypatch, true_gap):
+    if gives_up:
+        monkeypatch.setattr(l1_descent, "_SWEEPS", 0)
+        monkeypatch.setattr(l1_descent, "_SWEEPS_PER_COLUMN", 0)
+    model = LinearSVC(penalty="l1", C=0.3, fit_intercept=fit_intercept)
+    X, y, weight = sample(model, *shape)
+    assert true_gap(model.fit(X, y, weight), X, y, weight) <= 1e-6
+    assert model.certificate_.solver == ("proximal Newton" if gives_up else l1_descent.SOLVER)
 
 
 @each_model

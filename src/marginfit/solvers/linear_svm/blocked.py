@@ -6,6 +6,7 @@ are `padded` with zeros, and only their upper triangles mean anything.
 
 import numpy as np
 
+from marginfit.core.compile_hints import keep_small
 from marginfit.core.jit import inner, jit, jit_fast
 from marginfit.core.simd import LANES, load, mul_add, splat, store
 from marginfit.core.threads import checkpoint
@@ -27,6 +28,7 @@ def padded(size: int) -> int:
 @inner
 def add_products(panel: Array, first: int, last: int, sign: float, out: Array) -> None:
     """out[first:last] += sign * (panel.T @ panel)[first:last], four rows at a time."""
+    keep_small()
     factor = splat(sign)
     for j in range(first // _SPAN * _SPAN, panel.shape[1], _SPAN):
         for i in range(first, min(last, j + _SPAN), 4):
@@ -62,6 +64,7 @@ def factorise_panel(matrix: Array, floors: Array, top: int) -> None:
 
     No pivot is taken below its floor, so the factor is positive definite whatever is given.
     """
+    keep_small()
     size = len(floors)
     bottom = min(top + PANEL_ROWS, size)
     for first in range(top, bottom, 4):
@@ -79,6 +82,7 @@ def factorise_panel(matrix: Array, floors: Array, top: int) -> None:
 @jit
 def load_system(gram: Array, scale: float, ridge: Array, matrix: Array, floors: Array) -> None:
     """Write scale * gram + diag(ridge), and floors for its pivots, which exceed the ridge."""
+    keep_small()
     for row in range(len(floors)):
         for j in range(row // _SPAN * _SPAN, matrix.shape[1], LANES):
             store(matrix, (row, j), load(gram, (row, j)) * splat(scale))

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from marginfit.core.compile_hints import keep_small
 from marginfit.core.jit import inner, jit
 from marginfit.core.separation import SMALLEST_MARGIN
 from marginfit.core.types import Array
@@ -89,6 +90,7 @@ def _balance(state: Any, vectors: Array) -> tuple[float, float, float, float]:
 
     Rows in the band give way first, since their loss is small and so is the cost to the dual.
     """
+    keep_small()
     ones = vectors.shape[1] - 1
     excess = _pull(state, vectors, ones, _WHOLE) * state.fit_intercept
     side = int(excess < 0)
@@ -123,6 +125,7 @@ def _certify(
     state: Any, model: Array, shift: Array, vectors: Array, tally: Array, worst: float
 ) -> tuple[float, float]:
     """Record the true gap; return the smoothed objective and the gap due to smoothing alone."""
+    keep_small()
     shares = _balance(state, vectors)
     penalty = overlap = norm = 0.0
     magnitude = 1.0
@@ -173,6 +176,7 @@ def review(
     While that is RUNNING, True asks for Newton's system to be solved for the DESCENT point,
     minus the gradient. False means that the DIRECTION is already written.
     """
+    keep_small()
     model, descent = points[MODEL], points[DESCENT]
     smooth, smoothing_gap = _certify(state, model, shift, vectors, tally, worst)
     filling, state.in_band = tally[IN_BAND] > state.fullest, tally[IN_BAND]
@@ -254,6 +258,7 @@ def _search_line(state: Any, slope: float, penalty_curvature: float, bins: Array
 
     The bins give that slope exactly at their ends; inside one, its kinks are taken as one.
     """
+    keep_small()
     stiffness, reach = state.stiffness, state.reach
     state.slope, state.closer_reach = slope, 0.0
     # In shares t of the reach, the slope is offset + rate * t.
@@ -293,6 +298,7 @@ def _search_line(state: Any, slope: float, penalty_curvature: float, bins: Array
 @jit
 def take_step(state: Any, points: Array, bins: Array) -> None:
     """Move the model along the direction whose kinks `bins` holds, and empty them."""
+    keep_small()
     model, direction, descent = points[MODEL], points[DIRECTION], points[DESCENT]
     if state.searching:
         slope = curvature = 0.0
@@ -307,6 +313,7 @@ def take_step(state: Any, points: Array, bins: Array) -> None:
 
 @inner
 def _clear(table: Array, n_rows: int) -> None:
+    keep_small()
     for row in range(n_rows):
         for column in range(table.shape[1]):
             table[row, column] = 0.0
@@ -315,6 +322,7 @@ def _clear(table: Array, n_rows: int) -> None:
 @jit
 def reset_sums(state: Any, sums: Sums) -> None:
     """Empty the sums that the next `measure` makes afresh."""
+    keep_small()
     for k in range(len(sums.tally)):
         sums.tally[k] = 0.0
     _clear(sums.vectors, IDLE if state.fresh else CAPPED)

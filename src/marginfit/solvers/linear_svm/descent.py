@@ -15,11 +15,10 @@ import numpy as np
 
 from marginfit.core.certificate import Certificate, relative_gap
 from marginfit.core.design import ArrayDesign
-from marginfit.core.jit import jit
 from marginfit.core.progress import Advance
 from marginfit.core.threads import checkpoint
 from marginfit.core.types import Array
-from marginfit.solvers.linear_svm.matrix import add_rows, operands
+from marginfit.solvers.linear_svm.matrix import operands, sum_rows, write_residuals
 from marginfit.solvers.linear_svm.survey import Survey
 from marginfit.solvers.linear_svm.sweeps import (
     BETA,
@@ -32,7 +31,6 @@ from marginfit.solvers.linear_svm.sweeps import (
     pack,
     primal_loss,
     sweep,
-    write_residuals,
 )
 from marginfit.solvers.margin_problem import MarginProblem, MarginSolution
 
@@ -45,8 +43,6 @@ _FIRST_SWEEPS, _SWEEPS_PER_ROUND = 3, 60
 # Rows further than this from moving, in units of the margin, never join a later round.
 _FURTHEST = 0.25
 _VALUES_PER_CALL = 2**28
-
-_add_rows = jit(add_rows)
 
 
 def prepare(design: ArrayDesign, survey: Survey) -> ArrayDesign:
@@ -121,10 +117,12 @@ class _Descent:
         negative = (beta < 0).view(np.uint8)
         self.sides.fill(0.0)
         rows = self.support.view(np.uint64)
-        _add_rows(*self.matrix, self.shift, rows, beta, negative, self.sides)
+        sum_rows(*self.matrix, self.shift, rows, beta, negative, self.sides)
         shares, totals = np.ones(2), np.abs(self.sides[:, -1])
         if problem.fit_intercept and totals.any():
             shares[totals.argmax()] = totals.min() / totals.max()
+        caps = self.loss.cap * self.weight[self.support]
+        self.free_share = np.count_nonzero(np.abs(beta) < caps) / len(self.beta)
         self.duals = beta = beta * shares[negative]
         pull = shares @ self.sides[:, :-1]
         costs = problem.epsilon * np.abs(beta).sum() + 0.5 * (pull @ pull)
@@ -199,7 +197,9 @@ def solve_descent(
         if gap <= tol or not waited <= patience or (max_iter is not None and sweeps >= max_iter):
             break
         scale = dual if dual > 0 else primal
-        wanted = max(min(gap, 1.0) / _GAIN_PER_ROUND, caution * tol) * scale
+        # Where most rows are free, choosing them again would spare few.
+        gain = _GAIN_PER_ROUND ** (3 if descent.free_share > 0.5 and sweeps else 1)
+        wanted = max(min(gap, 1.0) / gain, caution * tol) * scale
         if gap < _GAIN_PER_ROUND * tol:
             caution *= 0.7
         allowed = _SWEEPS_PER_ROUND if sweeps or start else _FIRST_SWEEPS

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from marginfit.core.jit import inner, jit
+from marginfit.core.compile_hints import keep_small
+from marginfit.core.jit import inner, jit, jit_fast
 from marginfit.core.simd import LANES, load, load64, mul_add, prefetch, splat, store, total
 from marginfit.core.types import Array, Matrix
 
@@ -32,6 +33,7 @@ def _vector_columns(dense: Array) -> int:
 @inner
 def multiply(dense: Any, csr: Any, shift: Array, vector: Array, first: int, out: Array) -> None:
     """out = the products of `len(out)` rows, from `first`, with the vector."""
+    keep_small()
     n_columns = len(shift)
     if dense is not None:
         whole = _vector_columns(dense)
@@ -63,6 +65,7 @@ def add_rows(
     dense: Any, csr: Any, shift: Array, rows: Array, factors: Array, slots: Array, sums: Array
 ) -> None:
     """sums[slots[k]] += factors[k] * row number rows[k], for each k."""
+    keep_small()
     n_columns = np.uint64(len(shift))
     for k in range(len(rows)):
         row, factor, slot = rows[k], factors[k], slots[k]
@@ -82,11 +85,33 @@ def add_rows(
                 sums[slot, column] += factor * (values[place] - shift[column])
 
 
+# For calls from Python.
+sum_rows = jit(add_rows)
+
+
+@jit_fast
+def write_residuals(
+    dense: Any, csr: Any, shift: Array, target: Array, w: Array, residual: Array
+) -> None:
+    """residual = target − f, for all rows. Dense ones are in C order, and CSR ones are shifted."""
+    for row in range(len(target)):
+        even, odd = w[len(shift)], 0.0
+        if dense is not None:
+            for j in range(len(shift)):
+                odd += (dense[row, j] - shift[j]) * w[j]
+        if csr is not None:
+            values, columns, pointers = csr
+            for place in range(pointers[row], pointers[row + 1]):
+                even, odd = odd, even + values[place] * w[columns[place]]
+        residual[row] = target[row] - (even + odd)
+
+
 @inner
 def add_sparse_gram(
     csr: Any, shift: Array, rows: Array, weight: Array, sign: float, centred: Array, gram: Array
 ) -> None:
     """Add sign * weight * the outer product of each row to the upper triangle of `gram`."""
+    keep_small()
     values, columns, pointers = csr
     ones = np.uint64(len(shift))
     for row in rows:
@@ -105,6 +130,7 @@ def add_sparse_gram(
 @inner
 def fill_panel(dense: Array, shift: Array, rows: Array, weight: Array, panel: Array) -> None:
     """Write the shifted rows, each times the root of its weight."""
+    keep_small()
     n_columns, whole = np.uint64(len(shift)), _vector_columns(dense)
     for k in range(len(rows)):
         row = rows[k]
@@ -118,6 +144,7 @@ def fill_panel(dense: Array, shift: Array, rows: Array, weight: Array, panel: Ar
 @jit
 def add_powers(dense: Any, csr: Any, shift: Array, weight: Array, sums: Array) -> None:
     """Add each column's weighted sum and sum of squares and, if CSR, its count of values."""
+    keep_small()
     if dense is not None:
         whole = _vector_columns(dense)
         for top in range(0, len(weight), 256):

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from marginfit.core.certificate import Certificate
+from marginfit.core.compile_hints import keep_small
 from marginfit.core.design import ArrayDesign, Design
 from marginfit.core.jit import jit
 from marginfit.core.progress import Advance
@@ -144,6 +145,7 @@ def _begin(
 
 @jit
 def _set_ridge(state: Any, ridge: Array) -> None:
+    keep_small()
     for j in range(len(ridge)):
         ridge[j] = 1.0
     if state.fit_intercept:
@@ -156,6 +158,7 @@ def _iterate_small(
     X: Array, shift: Array, rows: Rows, state: Any, points: Array, sums: Sums, bins: Array
 ) -> None:
     """The loop of `_iterate`, for at most `_STEPS_PER_CALL` steps on a small design."""
+    keep_small()
     size, first, last = len(shift) + state.fit_intercept, int(np.intp(0)), len(X)
     factor, ridge, floors = np.zeros(sums.gram.shape), np.empty(size), np.empty(size)
     for _ in range(_STEPS_PER_CALL):

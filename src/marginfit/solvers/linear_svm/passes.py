@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from marginfit.core.compile_hints import keep_small
 from marginfit.core.jit import inner, inner_fast, jit
 from marginfit.core.types import Array
 from marginfit.solvers.linear_svm.blocked import PANEL_ROWS, add_products
@@ -88,6 +89,7 @@ def probe(
     bins: Array,
 ) -> None:
     """Record the rows' motion along the direction and, if the line is searched, its kinks."""
+    keep_small()
     chunk = _CHUNK_ROWS if dense is not None else last - first
     for top in range(first, last, chunk):
         bottom = min(top + chunk, last)
@@ -126,6 +128,7 @@ def measure(
     dense: Any, csr: Any, shift: Array, rows: Rows, first: int, last: int, state: Any, sums: Sums
 ) -> float:
     """Take the step, add the rows to the sums, and return the largest shortfall in the band."""
+    keep_small()
     size = min(_CHUNK_ROWS, last - first) + 1
     touched, entered, left = (
         np.empty(size, np.uint64),
@@ -187,6 +190,7 @@ def measure(
 @jit
 def _write_duals(rows: Rows, state: Any, support: Array, duals: Array) -> int:
     """Write the rows with a dual variable, and its value; return how many there are."""
+    keep_small()
     count = np.uint64(0)
     for row in range(len(rows.slot)):
         slot = rows.slot[row]

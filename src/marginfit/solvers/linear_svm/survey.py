@@ -5,13 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from marginfit.core.design import Block, Design
+from marginfit.core.design import ArrayDesign, Block, Design
 from marginfit.core.errors import InputError
 from marginfit.core.types import Array
 from marginfit.solvers.linear_svm.matrix import add_powers, operands
 
 # Below this share of the mean square, a variance has lost too many digits.
 _TRUSTED_VARIANCE = 1e-8
+# Up to this many values, threads would cost more than they save.
+_SERIAL_VALUES = 2**18
 
 
 class Survey(NamedTuple):
@@ -46,12 +48,18 @@ def _powers(block: Block, shift: Array, target_shift: Array) -> tuple[Array, flo
     return sums, float(weight.sum()), count
 
 
+def _sum_powers(design: Design, origin: Array) -> tuple[Array, float, int]:
+    if isinstance(design, ArrayDesign) and design.X.size <= _SERIAL_VALUES:
+        return _powers(Block(design.by_rows, design.y, design.weight, 0), origin[:-1], origin[-1:])
+    return design.reduce(_powers, origin[:-1], origin[-1:]) or (origin, 0.0, 0)
+
+
 def survey_design(design: Design, fit_intercept: bool) -> Survey:
     """Summarise the design in one pass, or two if its columns lie far from zero."""
     if design.n_targets != 1:
         raise InputError(f"A linear SVM takes one target, not {design.n_targets}.")
     origin = np.zeros(design.n_columns + 1)
-    sums, weight, count = design.reduce(_powers, origin[:-1], origin[-1:]) or (origin, 0.0, 0)
+    sums, weight, count = _sum_powers(design, origin)
     if not math.isfinite(sums.sum()):
         design.require_finite()
         raise InputError("The squares of the values in X or y overflow. Rescale them.")
@@ -63,7 +71,7 @@ def survey_design(design: Design, fit_intercept: bool) -> Survey:
     shift = mean * (sums[2] == count)
     variance = squares - mean * mean
     if (variance < _TRUSTED_VARIANCE * squares).any():
-        rest, squares = design.reduce(_powers, shift[:-1], shift[-1:])[0][:2] / weight
+        rest, squares = _sum_powers(design, shift)[0][:2] / weight
         variance, mean = np.maximum(squares - rest * rest, 0.0), shift + rest
         shift = mean * (sums[2] == count)
     spread, radius = math.sqrt(variance[-1]), math.sqrt(variance[:-1].sum())

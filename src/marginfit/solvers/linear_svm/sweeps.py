@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import uint64
 
+from marginfit.core.compile_hints import keep_small
 from marginfit.core.jit import inner, inner_fast, jit, jit_fast
 from marginfit.core.simd import maximum, minimum, prefetch
 from marginfit.core.types import Array
@@ -34,23 +35,6 @@ class Loss(NamedTuple):
 
 
 @jit_fast
-def write_residuals(
-    dense: Any, csr: Any, shift: Array, target: Array, w: Array, residual: Array
-) -> None:
-    """residual = target − f, for all rows."""
-    for row in range(len(target)):
-        even, odd = w[len(shift)], 0.0
-        if dense is not None:
-            for j in range(len(shift)):
-                odd += (dense[row, j] - shift[j]) * w[j]
-        if csr is not None:
-            values, columns, pointers = csr
-            for place in range(pointers[row], pointers[row + 1]):
-                even, odd = odd, even + values[place] * w[columns[place]]
-        residual[row] = target[row] - (even + odd)
-
-
-@jit_fast
 def add_column_squares(dense: Any, csr: Any, shift: Array, rows: Array, squares: Array) -> None:
     """Add each column's sum of squares over the rows."""
     for row in rows:
@@ -66,6 +50,7 @@ def add_column_squares(dense: Any, csr: Any, shift: Array, rows: Array, squares:
 @jit
 def heavy_level(squares: Array, share: float, floor: float) -> float:
     """The largest τ, to within a factor of two, with τ ≤ floor + share · Σ min(squares, τ)."""
+    keep_small()
     counts, sums = np.zeros(2048), np.zeros(2048)
     light = 0.0
     for value in squares:
@@ -139,6 +124,7 @@ def pack(
 
 @inner
 def _shuffle(order: Array, seed: Array) -> None:
+    keep_small()
     random, half = seed[0], uint64(32)
     for k in range(uint64(len(order))):
         random = random * uint64(6364136223846793005) + uint64(1442695040888963407)
@@ -232,6 +218,7 @@ def sweep(
     `w` is in the scaled columns' units, as is `centre` for the `heavy` ones. Returns the sweeps,
     the visits to rows, and the distance from moving beyond which a row may be left out.
     """
+    keep_small()
     order, restless = np.empty(len(rows), np.uint64), np.empty(len(rows) + 1, np.uint64)
     for k in range(len(rows)):
         order[k] = k

@@ -2,19 +2,15 @@
 
 On the rows that fall short of the margin, the objective is a weighted lasso. Each step solves
 that lasso and searches the line towards its solution. For wide data C rises in stages, which
-keeps the lassos' supports small.
-
-The dual point β = 2C·s·y·u is balanced to Σβ = 0 and scaled to ‖Xᵀβ‖∞ ≤ 1. The method stops
-when the objective is within `tol` of Σ(|β| − β²/4Cs).
+keeps the lassos' supports small. The method stops when the gap is within `tol`.
 """
 
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
-from marginfit.core.certificate import Certificate, relative_gap
-from marginfit.core.design import ArrayDesign, Block, Design, MappedDesign
+from marginfit.core.certificate import Certificate
+from marginfit.core.design import ArrayDesign, BatchDesign, Block, Design, MappedDesign
 from marginfit.core.progress import Advance, silent
 from marginfit.core.threads import checkpoint
 from marginfit.core.types import Array
@@ -22,6 +18,7 @@ from marginfit.solvers.lasso.active_set import Stopping
 from marginfit.solvers.lasso.path import Settings
 from marginfit.solvers.lasso.penalty import Penalty
 from marginfit.solvers.lasso.single import solve_single
+from marginfit.solvers.linear_svm.l1_gap import Shortfalls, certify
 from marginfit.solvers.linear_svm.survey import row_weights
 from marginfit.solvers.margin_problem import (
     ROUNDING_FLOOR,
@@ -32,16 +29,7 @@ from marginfit.solvers.margin_problem import (
 
 _STEPS = 2.0 ** -np.append(np.arange(0, 4, 0.25), np.arange(4, 32))
 _GROWTH, _STAGE_GAIN, _PATIENCE = 4.0, 0.02, 4
-_MOST_LASSO_ROUNDS = 1000
-
-
-class _Shortfalls(NamedTuple):
-    """Sums over the rows that fall short; each array has a row for each side."""
-
-    weight: float
-    pulls: Array  # Σ s·u·x
-    totals: Array  # Σ s·u
-    squares: Array  # Σ s·u²
+_MOST_LASSO_ROUNDS, _MOST_MOMENT_COLUMNS = 1000, 500
 
 
 def _shortfall(block: Block, positive: int, model: Array) -> tuple[Array, Array]:
@@ -50,10 +38,10 @@ def _shortfall(block: Block, positive: int, model: Array) -> tuple[Array, Array]
     return sign, 1 - sign * (block.X @ model[:-1] + model[-1])
 
 
-def _sum_shortfalls(block: Block, positive: int, model: Array) -> _Shortfalls:
+def _sum_shortfalls(block: Block, positive: int, model: Array) -> Shortfalls:
     (sign, u), weight = _shortfall(block, positive, model), row_weights(block)
     sides = np.array([sign > 0, sign < 0]) * (weight * np.maximum(u, 0.0))
-    return _Shortfalls(float(weight @ (u >= 0)), sides @ block.X, sides.sum(axis=1), sides @ u)
+    return Shortfalls(float(weight @ (u >= 0)), sides @ block.X, sides.sum(axis=1), sides @ u)
 
 
 def _losses_along(block: Block, positive: int, model: Array, direction: Array) -> Array:
@@ -84,19 +72,16 @@ def _lasso_rows(design: Design, positive: int, model: Array) -> Design:
         return MappedDesign(design, partial(_as_regression, positive, model), design.n_columns)
     block = _as_regression(positive, model, Block(design.X, design.y, design.weight, 0))
     whole, short = ArrayDesign(block.X, block.y, block.weight), np.flatnonzero(row_weights(block))
-    return whole.take(short) if design.is_sparse or 5 * len(short) < design.n_rows else whole
+    if not design.is_sparse:
+        return whole.take(short) if 5 * len(short) < design.n_rows else whole
+    taken = whole.take(short)
+    if design.n_columns > _MOST_MOMENT_COLUMNS:
+        return taken
+    # As a stream they are summed into moments, which is quicker than storing them by column.
+    return BatchDesign(lambda: [taken], taken.n_rows, taken.n_columns)
 
 
-def _dual_factors(sums: _Shortfalls, C: float, fit_intercept: bool) -> tuple[Array, float]:
-    """β / (s·u) on each side, and how far ‖Xᵀβ‖∞ was above one before scaling."""
-    factors = np.full(2, 2 * C)
-    if fit_intercept and sums.totals.any():
-        factors[sums.totals.argmax()] *= sums.totals.min() / sums.totals.max()
-    excess = max(float(np.abs(factors * [1, -1] @ sums.pulls).max()), 1.0)
-    return factors / excess, excess
-
-
-def solve_l1(
+def solve_l1_by_newton(
     design: Design,
     problem: MarginProblem,
     tol: float,
@@ -116,12 +101,7 @@ def solve_l1(
         checkpoint()
         sums = design.reduce(_sum_shortfalls, positive, model)
         penalty, loss = float(np.abs(model[:-1]).sum()), float(sums.squares.sum())
-        factors, excess = _dual_factors(sums, C, centred)
-        objective, dual = (
-            penalty + C * loss,
-            factors @ sums.totals - factors**2 @ sums.squares / 4 / C,
-        )
-        gap = relative_gap(objective, dual, 0.0)
+        objective, gap, factors, excess = certify(sums, model[:-1], problem)
         advance(0, gap)
         idle = idle + 1 if stage == C and objective > lowest * (1 - 1e-14) else 0
         lowest = min(lowest, objective) if stage == C else np.inf
