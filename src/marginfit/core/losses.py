@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from marginfit.core.jit import jit
+from marginfit.core.jit import inner, jit
 from marginfit.core.types import Array
 
 RESIDUAL, MARGIN, LOGISTIC = 0.0, 1.0, 2.0
@@ -45,9 +45,9 @@ MARGIN_LOSSES = {
 }
 
 
-@jit
+@inner
 def loss_and_slope(
-    loss: tuple[float, ...], score: float, y: float, positive: int, reach: float, with_loss: bool
+    loss: tuple[float, ...], score: float, y: float, positive: int, reach: float
 ) -> tuple[float, float]:
     """The loss of one row, and its derivative by the score.
 
@@ -56,21 +56,20 @@ def loss_and_slope(
     """
     kind, softness, cap, edge = loss
     if positive != REGRESSION:
-        y = 1.0 if y == positive else -1.0
+        y = 2.0 * (y == positive) - 1.0  # A branch here would be mispredicted.
     if kind == LOGISTIC:
         margin = y * score
         decay = math.exp(-abs(margin))
         size = (decay if margin > 0 else 1.0) / (1 + decay)
-        value = math.log1p(decay) + (0.0 if margin > 0 else -margin) if with_loss else 0.0
+        value = math.log1p(decay) + (0.0 if margin > 0 else -margin)
         return value, -y * size / (1 + reach * min(size, 0.25))
     if kind == MARGIN:
         excess, direction = edge - y * score, -y
     else:
         excess, direction = abs(score - y) - edge, math.copysign(1.0, score - y)
-    if excess < 0 or (excess == 0 and kind == RESIDUAL):
-        return 0.0, 0.0
     give = softness + reach
     size = min(excess * (1 / give), cap) if give > 0 else cap
+    size = 0.0 if (excess < 0) | ((excess == 0) & (kind == RESIDUAL)) else size
     return size * (excess - 0.5 * softness * size), direction * size
 
 
@@ -87,7 +86,7 @@ def sum_losses(
         total = 0.0
         for i in range(len(y)):
             score = scores[i, model]
-            value, slope = loss_and_slope(loss, score, y[i], positives[model], 0.0, True)
+            value, slope = loss_and_slope(loss, score, y[i], positives[model], 0.0)
             share = weight[i] if len(weight) else 1.0
             # An infinite score on the right side of the margin must not pass for a perfect one.
             total += share * value + 0.0 * score

@@ -19,7 +19,7 @@ from marginfit.core.inputs import (
     require_in_memory,
     require_target,
 )
-from marginfit.core.losses import MARGIN_LOSSES, REGRESSION, Loss, regression_losses
+from marginfit.core.losses import REGRESSION
 from marginfit.core.types import Array
 from marginfit.estimators.classes import as_labelled_anywhere, as_labels, weigh_classes
 from marginfit.estimators.linear import LinearClassifier, LinearRegressor
@@ -119,9 +119,6 @@ class SGDRegressor(LinearRegressor, DescentModel):
     ) -> None:
         self._store_parameters(locals())
 
-    def _losses(self, epsilon: float) -> dict[str, Loss]:
-        return regression_losses(epsilon)
-
     def fit(
         self,
         X: Any,
@@ -207,9 +204,6 @@ class SGDClassifier(LinearClassifier, DescentModel):
         class_weight: dict[Any, float] | str | None = None,
     ) -> None:
         self._store_parameters(locals())
-
-    def _losses(self, epsilon: float) -> dict[str, Loss]:
-        return MARGIN_LOSSES | regression_losses(epsilon)
 
     def fit(
         self,

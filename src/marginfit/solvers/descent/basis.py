@@ -37,7 +37,7 @@ class ColumnSums:
         row = 0 if block.weight is None else int(block.weight.argmax())
         is_sparse = not isinstance(block.X, np.ndarray)
         x = block.X[row : row + 1].toarray()[0] if is_sparse else block.X[row]
-        return cls(np.append(x, block.y[row]), np.zeros((4, len(x) + 1)), is_sparse)
+        return cls(np.append(x, block.y[row]), _no_sums(len(x) + 1, is_sparse), is_sparse)
 
     def add(self, block: Block) -> None:
         """Take in more rows."""
@@ -58,8 +58,14 @@ class ColumnSums:
         return float(self.table[_WEIGHT, -1])
 
 
+def _no_sums(n_columns: int, is_sparse: bool) -> Array:
+    # A sparse row touches few columns, so the sums of each should share a cache line.
+    return np.zeros((4, n_columns), order="F" if is_sparse else "C")
+
+
 def _block_table(block: Block, origin: Array) -> Array:
-    sums = ColumnSums(origin, np.zeros((4, len(origin))), False)
+    is_sparse = not isinstance(block.X, np.ndarray)
+    sums = ColumnSums(origin, _no_sums(len(origin), is_sparse), is_sparse)
     sums.add(block)
     return sums.table
 
@@ -138,6 +144,10 @@ class Basis(NamedTuple):
         if self.rotation is None:
             return coef / self.scale
         return np.linalg.solve(self.rotation / self.scale[:, None], (coef / self.scale).T).T
+
+    def turned(self, coef: Array) -> Array:
+        """As `coordinates` under a rotation. Stochastic steps need no mere scaling applied."""
+        return coef if self.rotation is None else self.coordinates(coef)
 
     def gradient(self, raw: Array) -> Array:
         """From the gradient by the coefficients, at a fixed score of the centre."""

@@ -82,7 +82,9 @@ def descend(
     if plan.is_auto and is_full:
         tol, most_epochs = tol * _FULL_BATCH_TOL, _FULL_BATCH_EPOCHS
     monitor = Monitor((design, held_out), problem, plan, start, reference, tol)
-    walk = Walk.start(*start, basis, steps.RAMP if plan.is_auto else plan.average_from)
+    average_from = steps.RAMP if plan.is_auto else plan.average_from
+    by_column = first.is_sparse and basis is not None and basis.rotation is None
+    walk = Walk.start(*start, basis, average_from, by_column)
     epochs: Iterator[None]
     if not is_full:
         passes = Epochs(walk, monitor, state.rows, state.weight, seed)
@@ -93,7 +95,7 @@ def descend(
         epochs = full_batch.accelerated_epochs(basis, monitor, largest)
     for _ in islice(epochs, plan.max_iter or most_epochs):
         advance()
-        if not monitor.active.any():
+        if not len(monitor.active):
             break
 
     coef, intercept, objective = monitor.coef, monitor.intercept, monitor.objective
@@ -106,7 +108,7 @@ def descend(
     state.keep(None if plan.is_auto or held_out else walk, problem, plan, coef, intercept)
     kind = "full-batch" if is_full else "stochastic" if plan.batch_size == 1 else "mini-batch"
     certificate = Certificate(
-        float(objective.sum()), None, not monitor.active.any(), len(history.loss), f"{kind} descent"
+        float(objective.sum()), None, not len(monitor.active), len(history.loss), f"{kind} descent"
     )
     return Solution(coef, intercept, certificate), history, state
 

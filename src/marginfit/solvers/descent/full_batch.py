@@ -76,7 +76,9 @@ def plain_epochs(walk: Walk, monitor: Monitor) -> Iterator[None]:
     factors = np.ones(problem.n_models)
     means = _means(monitor, problem.loss, np.c_[coef, intercept])
     while True:
-        sizes = plan.step_sizes(walk.steps_taken, 1) * factors * monitor.active
+        called = plan.called_sizes(walk.steps_taken, 1)
+        planned = called if len(called) else steps.scheduled(plan.formula, walk.steps_taken + 1.0)
+        sizes = planned * factors * monitor.is_active
         moved = coef - sizes[:, None] * (means.gradient[:, :-1] + problem.l2 * coef)
         walk.jump(
             _shrink(moved, sizes[:, None] * problem.l1),
@@ -85,7 +87,7 @@ def plain_epochs(walk: Walk, monitor: Monitor) -> Iterator[None]:
         monitor.record(coef, intercept)
         means = _means(monitor, problem.loss, np.c_[coef, intercept])
         monitor.end_epoch(*walk.models(), means.rounded_ahead + problem.penalty(coef), sizes)
-        factors *= monitor.stop_stalled(sizes)
+        monitor.stop_stalled(sizes, factors)
         yield
 
 
@@ -131,16 +133,17 @@ def accelerated_epochs(basis: Basis, monitor: Monitor, largest: float) -> Iterat
         penalty = problem.penalty(coef)
         monitor.record(coef, intercept)
         monitor.end_epoch(coef, intercept, means.loss + penalty, sizes)
-        sizes *= np.where(passed, 1.25, 0.5) ** monitor.active
+        sizes *= np.where(passed, 1.25, 0.5) ** monitor.is_active
         gain, bias = previous - (means.rounded + penalty), means.loss - means.rounded
         previous = means.rounded + penalty
-        is_biased = bias > 10 * monitor.training.tol * (means.loss + penalty)
+        is_biased = bias > 10 * monitor.tol * (means.loss + penalty)
         # The objective need not fall while the steps solve a problem that is still too round.
-        was_too_long = ~passed & (np.vecdot(move, move) > monitor.training.tol * height * sizes)
-        monitor.training.stale[is_biased | was_too_long] = 0
+        was_too_long = ~passed & (np.vecdot(move, move) > monitor.tol * height * sizes)
+        for k in np.flatnonzero(is_biased | was_too_long):
+            monitor.training[k].stale = 0
         monitor.stop_stalled(sizes)
         is_settled = passed & (np.abs(gain) < _SETTLED * bias)
-        if (waiting := is_biased & monitor.active).any() and is_settled[waiting].all():
+        if (waiting := is_biased & monitor.is_active).any() and is_settled[waiting].all():
             rounded = loss._replace(softness=max(loss.softness, rounded.softness / 4))
             means = _means(monitor, rounded, in_user_units(ahead))
             height, gradient = means.rounded_ahead, in_basis(means.gradient)

@@ -17,6 +17,7 @@ from marginfit.solvers.descent.basis import (
     standard_basis,
     start_point,
 )
+from marginfit.solvers.descent.feed import Feed
 from marginfit.solvers.descent.monitor import has_blown_up
 from marginfit.solvers.descent.problem import (
     OVERFLOW,
@@ -26,6 +27,7 @@ from marginfit.solvers.descent.problem import (
     block_losses,
     block_weight,
     divergence,
+    mean_losses,
 )
 from marginfit.solvers.descent.rows import in_row_order, stored_as, whole_block
 from marginfit.solvers.descent.stochastic import natural_step
@@ -55,17 +57,22 @@ class DescentState:
     given: tuple[Array, ...] = ()
     tuned_at: tuple[int, int] = (0, 0)  # The rows and batch size of the walk's step.
 
-    def keep(self, walk: Walk | None, problem: Problem, plan: Plan, *models: Array) -> None:
-        """Remember a walk that has led to `models`."""
+    def keep(
+        self, walk: Walk | None, problem: Problem, plan: Plan, coef: Array, intercept: Array
+    ) -> None:
+        """Remember a walk that has led to these models."""
         self.walk, self.settings = walk, _settings(problem, plan)
-        self.given = tuple(values.copy() for values in models)
+        self.given = coef.copy(), intercept.copy()
 
-    def take_walk(self, problem: Problem, plan: Plan, *models: Array) -> Walk | None:
+    def take_walk(self, problem: Problem, plan: Plan, coef: Array, intercept: Array) -> Walk | None:
         """Hand over the walk, if it still holds. A failure then leaves none behind."""
         walk, self.walk = self.walk, None
         if walk is None or self.settings != _settings(problem, plan):
             return None
-        return walk if all(map(np.array_equal, self.given, models)) else None
+        is_same = (
+            np.array_equal(self.given[0], coef) and self.given[1].tolist() == intercept.tolist()
+        )
+        return walk if is_same else None
 
 
 def _settings(problem: Problem, plan: Plan) -> tuple[float, ...]:
@@ -93,7 +100,8 @@ def learn(
         if stored.dtype == np.float64:
             raise InputError(OVERFLOW)
     rows = batch.n_rows if batch.weight is None else int(np.count_nonzero(batch.weight))
-    plan = plan._replace(batch_size=min(plan.batch_size or rows, rows))
+    if plan.batch_size is None or plan.batch_size > rows:
+        plan = plan._replace(batch_size=rows)
     walk = None if start is None else state.take_walk(problem, plan, *start)
     state.rows += rows
     state.weight += (weight := block_weight(block))
@@ -107,25 +115,32 @@ def learn(
     record = (lambda: path.append(walk.models(averaged=False))) if path else None
     models = np.arange(problem.n_models)
     last = walk.sweep(
-        batch, problem, plan, models, state.rows / state.weight, state.seed, 1, record
+        Feed(batch, walk.basis),
+        problem,
+        plan,
+        models,
+        state.rows / state.weight,
+        state.seed,
+        1,
+        record,
     )
 
     coef, intercept = walk.models()
-    scores = block.X @ coef.T + intercept
-    losses = block_losses(block, problem.loss, scores, problem.positives) / weight
-    objective = float((losses + problem.penalty(coef)).sum())
+    losses = mean_losses(batch, problem.loss, coef, intercept, problem.positives).tolist()
+    objective = sum(losses) + sum(problem.penalty(coef).tolist())
     history = DescentHistory(
         np.array([objective]),
-        np.array([last * walk.scalars[:, steps.STEP].max()]),
+        np.array([last * max(walk.scalars[:, steps.STEP].tolist())]),
         None,
         *map(np.array, zip(*path, strict=True)),
     )
     limit = np.inf
     if not plan.is_auto:
-        zero = block_losses(block, problem.loss, np.zeros(scores.shape), problem.positives).sum()
-        state.zero_loss = max(state.zero_loss, float(zero) / weight)
+        scores = np.zeros((batch.n_rows, problem.n_models))
+        zero = sum(block_losses(block, problem.loss, scores, problem.positives).tolist())
+        state.zero_loss = max(state.zero_loss, zero / weight)
         limit = _WORSE * state.zero_loss
-    if has_blown_up(problem, losses, limit):
+    if not math.isfinite(objective) or has_blown_up(problem, max(losses), limit):
         raise divergence(batch, problem, plan, history)
     state.steps_taken = walk.steps_taken
     state.keep(walk, problem, plan, coef, intercept)

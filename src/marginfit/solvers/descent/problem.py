@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from marginfit.core.design import Block, Design
+from marginfit.core.design import ArrayDesign, Block, Design
 from marginfit.core.errors import InputError
 from marginfit.core.losses import REGRESSION, Loss, sum_losses
 from marginfit.core.products import linear_predictions
@@ -14,8 +14,9 @@ from marginfit.core.types import Array
 
 SCHEDULES = ("auto", "constant", "invscaling", "optimal", "adaptive", "pa1", "pa2")
 OVERFLOW = "The data is so large that its squares overflow. Use larger units."
+_NEAR_VALUES = 2**19
 _NO_SLOPES = np.empty((0, 0))
-_NO_WEIGHTS = np.empty(0)
+_NO_WEIGHTS, _NO_SIZES = np.empty(0), np.empty(0)
 
 
 def frozen(values: Array | None) -> Array:
@@ -69,16 +70,18 @@ class Plan(NamedTuple):
     def is_auto(self) -> bool:
         return self.schedule == "auto"
 
-    def step_sizes(self, done: int, count: int) -> Array:
-        """The sizes of the next steps; for "auto" and "adaptive", before their own factor."""
-        if self.schedule not in ("invscaling", "optimal") and isinstance(self.schedule, str):
-            return np.full(count, 1.0 if self.is_auto else self.eta0)
-        if self.schedule == "invscaling":
-            t = np.arange(done + 1.0, done + count + 1)
-            # NumPy takes a square root several times faster than any other power.
-            return self.eta0 / (np.sqrt(np.sqrt(t)) if self.power_t == 0.25 else t**self.power_t)
-        if not callable(self.schedule):
-            return 1 / (self.alpha * np.arange(done, done + count) + 1 / self.eta0)
+    @property
+    def formula(self) -> tuple[float, float, float, float]:
+        """A named schedule for `steps.scheduled`; "auto" and "adaptive" add a factor."""
+        if self.schedule == "optimal":
+            return 1.0, 1 / self.eta0 - self.alpha, self.alpha, 1.0
+        power = self.power_t if self.schedule == "invscaling" else 0.0
+        return 1.0 if self.is_auto else self.eta0, 0.0, 1.0, power
+
+    def called_sizes(self, done: int, count: int) -> Array:
+        """The sizes of the next steps if the schedule is a callable; otherwise none."""
+        if isinstance(self.schedule, str):
+            return _NO_SIZES
         sizes = np.array([self.schedule(t) for t in range(done + 1, done + count + 1)], float)
         if sizes.shape != (count,) or not (np.isfinite(sizes) & (sizes >= 0)).all():
             raise InputError("learning_rate must return one finite number, at least 0, for a step.")
@@ -152,6 +155,12 @@ def mean_losses(
     is_start: bool = False,
 ) -> Array:
     """The weighted mean loss of each row of `coef`. A zero start need not read X."""
+    # Rows that the steps have just drawn into this core's cache are best read there.
+    if isinstance(design, ArrayDesign) and design.X.size * len(coef) <= _NEAR_VALUES:
+        X = design.by_rows
+        scores = X @ coef.T + intercept
+        block = Block(X, design.y, design.weight, 0)
+        return block_losses(block, loss, scores, positives) / block_weight(block)
     totals, weight = design.reduce(_losses, loss, coef, intercept, positives, is_start)
     return totals / weight
 

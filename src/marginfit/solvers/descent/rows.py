@@ -14,9 +14,11 @@ from marginfit.core.design import (
     MappedDesign,
 )
 from marginfit.core.errors import InputError
+from marginfit.core.jit import jit
 from marginfit.core.memory import require_memory
 from marginfit.core.threads import map_tasks, split_range
-from marginfit.solvers.descent.steps import draw_order
+from marginfit.core.types import Array
+from marginfit.solvers.descent.problem import Plan
 
 
 def whole_block(batch: ArrayDesign, start: int = 0) -> Block:
@@ -70,6 +72,37 @@ def weighty_batches(design: Design) -> Iterator[ArrayDesign]:
             yield in_row_order(
                 batch if batch.is_sparse == is_sparse else stored_as(batch, is_sparse)
             )
+
+
+@jit
+def draw_order(seed: int, n_rows: int, passes: int, replace: bool) -> Array:
+    """Random rows for some passes: several times faster than NumPy's shuffle (SplitMix64)."""
+    order = np.empty(n_rows * passes, np.int64)
+    state = np.uint64(seed) * np.uint64(0xD1342543DE82EF95)
+    for start in range(0, len(order), n_rows):
+        for i in range(n_rows):
+            state += np.uint64(0x9E3779B97F4A7C15)
+            bits = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+            bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+            uniform = np.int64(bits >> np.uint64(12)) * 2.0**-52
+            if replace:
+                order[start + i] = int(uniform * n_rows)
+            else:
+                other = start + int(uniform * (i + 1))
+                order[start + i] = order[other]
+                order[other] = i
+    return order
+
+
+def row_order(batch: ArrayDesign, plan: Plan, seed: int, passes: int) -> Array:
+    """The rows of positive weight, in the order in which some passes meet them."""
+    rows = None if batch.weight is None else np.flatnonzero(batch.weight)
+    n_rows = batch.n_rows if rows is None else len(rows)
+    if plan.shuffle or plan.replace:
+        order = draw_order(seed, n_rows, passes, plan.replace)
+    else:
+        order = np.tile(np.arange(n_rows), passes)
+    return order if rows is None else rows[order]
 
 
 def hold_out(design: Design, fraction: float, seed: int, by_class: bool) -> tuple[Design, Design]:

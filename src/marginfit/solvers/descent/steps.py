@@ -7,14 +7,28 @@ is thus set against the sum of all gradients, whose noise cancels, and zeros sta
 The sum of the iterates, for their average, is kept as `SCALE_TOTAL · SUM − DEBT`.
 """
 
+import math
+from typing import Any
+
 import numpy as np
 
-from marginfit.core.jit import jit, jit_bare
+from marginfit.core.jit import jit_bare, jit_fast
 from marginfit.core.losses import loss_and_slope
-from marginfit.core.simd import prefetch
+from marginfit.core.simd import keep_rolled, maximum, minimum, mul_add, prefetch
 from marginfit.core.types import Array
+from marginfit.solvers.descent.cells import (
+    DENSE_CELL,
+    SPARSE_CELL,
+    add_up,
+    cell_at,
+    locate,
+    read,
+    spread,
+    write,
+)
 
 # A model's vectors. KEEP is what a column's own L2 penalty leaves each time a row holds it.
+# RATE preconditions: it is the factor on the column's steps.
 SUM, DEBT, KEEP, RATE = range(4)
 # A model's scalars, padded so that threads share no cache line.
 SCALE, SHRINK, INTERCEPT, STEP, LOSS, MASS, SCALE_TOTAL, SHRINK_TOTAL, INTERCEPT_TOTAL = range(9)
@@ -23,268 +37,302 @@ N_SCALARS = 24
 RAMP = -1.0
 
 _ROWS_AHEAD = 6
-_LINES_AHEAD = 24
+_VALUES_AHEAD = 128
 _SMALLEST_SCALE = 1e-4
-
-
-@jit
-def draw_order(seed: int, n_rows: int, passes: int, replace: bool) -> Array:
-    """Random rows for some passes: several times faster than NumPy's shuffle (SplitMix64)."""
-    order = np.empty(n_rows * passes, np.int64)
-    state = np.uint64(seed) * np.uint64(0xD1342543DE82EF95)
-    for start in range(0, len(order), n_rows):
-        for i in range(n_rows):
-            state += np.uint64(0x9E3779B97F4A7C15)
-            bits = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-            bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-            uniform = np.int64(bits >> np.uint64(12)) * 2.0**-52
-            if replace:
-                order[start + i] = int(uniform * n_rows)
-            else:
-                other = start + int(uniform * (i + 1))
-                order[start + i] = order[other]
-                order[other] = i
-    return order
 
 
 @jit_bare
 def take_steps(
     values: Array,
-    indices: Array | None,
-    indptr: Array | None,
+    columns: Array | None,
+    starts: Array | None,
     y: Array,
     weight: Array,
     order: Array,
-    steps: Array,
-    centre: Array,
-    scale: Array,
-    slots: Array,
-    centred: Array,
-    vectors: Array,
-    scalars: Array,
+    sizes: Array,
+    t_before: float,
     models: Array,
+    vectors: Array,
+    layout: tuple[int, int],
+    scalars: Array,
     first_positive: int,
     loss: tuple[float, ...],
     settings: tuple[float, ...],
-    batch: Array,
-    columns: Array | None,
-    lengths: Array,
-    slopes: Array,
-) -> None:
-    """Step each of `models` once for each `len(batch)` rows of `order`.
+    schedule: tuple[float, ...],
+    slopes: Array | None,
+) -> float:
+    """Step each of `models` once for each mini-batch of `order`; return the last size.
 
-    The rows are dense (flat `values`) or CSR. If `scale` is not empty they are first centred and
-    scaled; of sparse rows, only the columns `centred`, whose positions there are `slots`.
-    The last four arrays are scratch space, with one entry for each row of a batch.
+    The first five arrays are `feed.Rows`. The step sizes are `sizes` or, if that is empty, the
+    `schedule`'s. A row of `vectors` holds a model's four, and `layout` says how far apart the
+    vectors, and the columns, lie in it. `slopes` is room for a mini-batch; None means one row.
     """
-    l2, l1, weight_unit, intercept_gain, implicit, own_ridge, t, average_from = settings
-    batch_size, n_columns = len(batch), vectors.shape[2]
-    line = 64 // values.itemsize
-    for number in range(len(steps)):
-        first = number * batch_size
-        size = min(batch_size, len(order) - first)
-        for b in range(size):
-            row = order[first + b]
-            ahead = order[min(first + b + _ROWS_AHEAD, len(order) - 1)]
-            prefetch(y, ahead)
-            prefetch(weight, ahead if len(weight) else 0)
-            if indices is None:
-                for offset in range(0, min(n_columns + line - 1, _LINES_AHEAD * line), line):
-                    prefetch(values, ahead * n_columns + offset)
-                lengths[b] = n_columns
-                _load_dense(values, np.uint64(row * n_columns), centre, scale, batch, b)
-            elif indptr is not None and columns is not None:
-                prefetch(indptr, order[min(first + b + 2 * _ROWS_AHEAD, len(order) - 1)])
-                start = np.int64(indptr[ahead])
-                stop = min(np.int64(indptr[ahead + 1]) + line - 1, start + _LINES_AHEAD * line)
-                for place in range(start, stop, line):
-                    prefetch(values, place)
-                    prefetch(indices, place)
-                lengths[b] = _load_sparse(
-                    values,
-                    indices,
-                    indptr[row],
-                    indptr[row + 1],
-                    centre,
-                    scale,
-                    slots,
-                    centred,
-                    batch,
-                    columns,
-                    b,
-                )
-        t += 1
-        mass = t * t if average_from == RAMP else 1.0 if t >= average_from else 0.0
-        for k in models:
-            step = steps[number] * scalars[k, STEP]
+    l2, l1, weight_unit, intercept_gain, implicit, own_ridge, average_from = settings
+    batch_size, (gap, stride) = 1 if slopes is None else len(slopes), layout
+    is_plain, planned = not (l1 > 0 or implicit > 0), 0.0
+    for k in models:
+        model, own, t = vectors[k], scalars[k], t_before
+        now, shrink, intercept, total = own[SCALE], own[SHRINK], own[INTERCEPT], own[SCALE_TOTAL]
+        for number in range((len(order) + batch_size - 1) // batch_size):
+            first = number * batch_size
+            size, slope = 1 if slopes is None else min(batch_size, len(order) - first), 0.0
+            t += 1
+            planned = sizes[number] if len(sizes) else scheduled(schedule, t)
+            step = planned * own[STEP]
             # KEEP is made for whole batches, so with it a short batch takes a short step.
             row_step = step / (batch_size if own_ridge else size)
-            shrink, now, total = scalars[k, SHRINK], scalars[k, SCALE], scalars[k, SCALE_TOTAL]
-            is_plain = not (l1 > 0 or implicit > 0)
             for b in range(size):
-                row = order[first + b]
+                keep_rolled()
+                _look_ahead(values, columns, starts, gap, y, weight, order, first + b)
+                row = np.uint64(order[np.uint64(first + b)])
+                start, stop = _extent(starts, gap, row)
                 share = weight[row] * weight_unit if len(weight) else 1.0
                 if is_plain:
-                    score, reach = _score(batch, columns, b, lengths[b], vectors, k), 0.0
+                    score, reach = _score(values, columns, start, stop, model, stride), 0.0
                 else:
-                    score, norm = _score_and_norm(batch, columns, b, lengths[b], vectors, k, shrink)
+                    score, norm = _score_and_norm(
+                        values, columns, start, stop, model, stride, gap, shrink
+                    )
                     reach = implicit * row_step * share * (norm + own_ridge * intercept_gain)
                 value, slope = loss_and_slope(
-                    loss,
-                    now * score + scalars[k, INTERCEPT],
-                    y[row],
-                    first_positive + k,
-                    reach,
-                    True,
+                    loss, now * score + intercept, y[row], first_positive + k, reach
                 )
-                scalars[k, LOSS] += share * value
-                slopes[b] = share * slope
+                own[LOSS] += share * value
+                slope *= share
+                if slopes is not None:
+                    slopes[b] = slope
 
             now *= max(0.0, 1 - step * l2)
             if now < _SMALLEST_SCALE:
-                for j in range(n_columns):
-                    vectors[k, DEBT, j] -= total * vectors[k, SUM, j]
-                    vectors[k, SUM, j] *= now
+                for j in range(0, len(model) // 4 * stride, stride):
+                    keep_rolled()
+                    model[DEBT * gap + j] -= total * model[j]
+                    model[j] *= now
                 shrink, now, total = shrink * now, 1.0, 0.0
             gain = -row_step / now
             for b in range(size):
-                move = gain * slopes[b]
-                scalars[k, INTERCEPT] -= row_step * intercept_gain * slopes[b]
+                keep_rolled()
+                start, stop = _extent(starts, gap, np.uint64(order[np.uint64(first + b)]))
+                if slopes is not None:
+                    slope = slopes[b]
+                move = gain * slope
+                intercept -= row_step * intercept_gain * slope
                 if own_ridge or (total > 0 and move != 0):
-                    _move_and_keep(batch, columns, b, lengths[b], vectors, k, move, shrink, total)
+                    _move_and_keep(
+                        values, columns, start, stop, model, stride, gap, move, shrink, total
+                    )
                 elif move != 0:
-                    _move(batch, columns, b, lengths[b], vectors, k, move)
+                    _move(values, columns, start, stop, model, stride, move)
             shrink -= gain * size * l1
 
-            scalars[k, SHRINK], scalars[k, SCALE] = shrink, now
-            scalars[k, MASS] += mass
-            scalars[k, SCALE_TOTAL] = total + mass * now
-            scalars[k, SHRINK_TOTAL] += mass * now * shrink
-            scalars[k, INTERCEPT_TOTAL] += mass * scalars[k, INTERCEPT]
+            if t >= average_from:
+                mass = t * t if average_from == RAMP else 1.0
+                total += mass * now
+                own[MASS] += mass
+                own[SHRINK_TOTAL] += mass * now * shrink
+                own[INTERCEPT_TOTAL] += mass * intercept
+        own[SCALE], own[SHRINK], own[INTERCEPT], own[SCALE_TOTAL] = now, shrink, intercept, total
+    return planned
 
 
 @jit_bare
-def _load_dense(
-    values: Array, start: np.uint64, centre: Array, scale: Array, batch: Array, b: int
-) -> None:
-    if len(scale):
-        for j in range(len(scale)):
-            batch[b, j] = (values[start + np.uint64(j)] - centre[j]) * scale[j]
-    else:
-        for j in range(batch.shape[1]):
-            batch[b, j] = values[start + np.uint64(j)]
+def scheduled(schedule: tuple[float, ...], t: float) -> float:
+    """The size of step t, which is height / (offset + pace·t)^power."""
+    height, offset, pace, power = schedule
+    if power == 0:
+        return height
+    base = offset + pace * t
+    # Square roots are several times faster than other powers.
+    if power == 0.25:
+        return height / math.sqrt(math.sqrt(base))
+    return height / (base if power == 1 else math.sqrt(base) if power == 0.5 else base**power)
 
 
 @jit_bare
-def _load_sparse(
+def _extent(starts: Array | None, width: int, row: np.uint64) -> tuple[Any, Any]:
+    if starts is None:
+        return np.int64(row) * width, (np.int64(row) + 1) * width
+    return starts[row], starts[row + np.uint64(1)]
+
+
+@jit_bare
+def _look_ahead(
     values: Array,
-    indices: Array,
-    start: int,
-    stop: int,
-    centre: Array,
-    scale: Array,
-    slots: Array,
-    centred: Array,
-    batch: Array,
-    columns: Array,
-    b: int,
-) -> int:
-    if len(centred) == 0:
-        for i in range(np.int64(stop) - np.int64(start)):
-            j, value = indices[start + np.uint64(i)], values[start + np.uint64(i)]
-            columns[b, i], batch[b, i] = j, value * scale[j] if len(scale) else value
-        return int(np.int64(stop) - np.int64(start))
-    length = len(centred)
-    for i in range(length):
-        j = centred[i]
-        columns[b, i], batch[b, i] = j, -centre[j] * scale[j]
-    for place in range(start, stop):
-        j = indices[place]
-        slot = np.uint64(min(slots[j], length))
-        columns[b, slot], batch[b, slot] = j, (values[place] - centre[j]) * scale[j]
-        length += slots[j] > length
-    return length
+    columns: Array | None,
+    starts: Array | None,
+    width: int,
+    y: Array,
+    weight: Array,
+    order: Array,
+    place: int,
+) -> None:
+    if place + 2 * _ROWS_AHEAD < len(order):
+        row = np.uint64(order[np.uint64(place + _ROWS_AHEAD)])
+        start, stop = _extent(starts, width, row)
+        prefetch(y, row)
+        prefetch(weight, row if len(weight) else np.uint64(0))
+        if starts is None:
+            for at in range(start, min(stop, start + _VALUES_AHEAD), DENSE_CELL):
+                keep_rolled()
+                prefetch(values, at)
+        elif columns is not None:
+            # Fixed places, since a loop's end would be mispredicted.
+            prefetch(starts, order[np.uint64(place + 2 * _ROWS_AHEAD)])
+            prefetch(values, start)
+            prefetch(values, (start + stop) >> 1)
+            prefetch(values, stop - 1)
+            prefetch(columns, start)
+            prefetch(columns, stop - 1)
 
 
 @jit_bare
-def _shrunk(value: float, limit: float) -> float:
-    held = value if value < limit else limit
-    return value - (held if held > -limit else -limit)
+def _shrunk(value: Any, limit: Any, lower: Any) -> Any:
+    return value - maximum(minimum(value, limit), lower)
 
 
 @jit_bare
-def _score(batch: Array, columns: Array | None, b: int, n: int, vectors: Array, k: int) -> float:
-    score = 0.0
-    for i in range(n):
-        score += batch[b, i] * vectors[k, SUM, i if columns is None else columns[b, i]]
-    return score
+def _score(
+    values: Array, columns: Array | None, start: int, stop: int, model: Array, stride: int
+) -> float:
+    score = spread(0.0, columns)
+    for i in range(start, stop, DENSE_CELL if columns is None else SPARSE_CELL):
+        keep_rolled()
+        at = locate(columns, i, start, stride)
+        score = mul_add(cell_at(values, i, columns), read(model, 0, at), score)
+    return add_up(score)
 
 
 @jit_bare
 def _score_and_norm(
-    batch: Array, columns: Array | None, b: int, n: int, vectors: Array, k: int, shrink: float
+    values: Array,
+    columns: Array | None,
+    start: int,
+    stop: int,
+    model: Array,
+    stride: int,
+    gap: int,
+    shrink: float,
 ) -> tuple[float, float]:
-    score = norm = 0.0
-    for i in range(n):
-        j = i if columns is None else columns[b, i]
-        coef, kept = vectors[k, SUM, j], batch[b, i] * vectors[k, KEEP, j]
+    score = norm = zero = spread(0.0, columns)
+    for i in range(start, stop, DENSE_CELL if columns is None else SPARSE_CELL):
+        keep_rolled()
+        at, x = locate(columns, i, start, stride), cell_at(values, i, columns)
+        coef, rate = read(model, 0, at), read(model, RATE * gap, at)
         if shrink > 0:
-            coef = _shrunk(coef, shrink * vectors[k, RATE, j])
-        score += kept * coef
-        norm += kept * batch[b, i]
-    return score, norm
+            limit = spread(shrink, columns) * rate
+            coef = _shrunk(coef, limit, zero - limit)
+        score = mul_add(x * read(model, KEEP * gap, at), coef, score)
+        norm = mul_add(x * rate, x, norm)
+    return add_up(score), add_up(norm)
 
 
 @jit_bare
 def _move(
-    batch: Array, columns: Array | None, b: int, n: int, vectors: Array, k: int, move: float
+    values: Array,
+    columns: Array | None,
+    start: int,
+    stop: int,
+    model: Array,
+    stride: int,
+    move: float,
 ) -> None:
-    for i in range(n):
-        vectors[k, SUM, i if columns is None else columns[b, i]] += move * batch[b, i]
+    moves = spread(move, columns)
+    for i in range(start, stop, DENSE_CELL if columns is None else SPARSE_CELL):
+        keep_rolled()
+        at = locate(columns, i, start, stride)
+        write(model, 0, at, mul_add(moves, cell_at(values, i, columns), read(model, 0, at)))
 
 
 @jit_bare
 def _move_and_keep(
-    batch: Array,
+    values: Array,
     columns: Array | None,
-    b: int,
-    n: int,
-    vectors: Array,
-    k: int,
+    start: int,
+    stop: int,
+    model: Array,
+    stride: int,
+    gap: int,
     move: float,
     shrink: float,
     total: float,
 ) -> None:
-    for i in range(n):
-        j = i if columns is None else columns[b, i]
-        before = coef = vectors[k, SUM, j]
+    moves, totals, zero = spread(move, columns), spread(total, columns), spread(0.0, columns)
+    for i in range(start, stop, DENSE_CELL if columns is None else SPARSE_CELL):
+        keep_rolled()
+        at, x = locate(columns, i, start, stride), cell_at(values, i, columns)
+        before = coef = read(model, 0, at)
+        rate, debt = read(model, RATE * gap, at), read(model, DEBT * gap, at)
         if shrink > 0:
-            coef = _shrunk(coef, shrink * vectors[k, RATE, j])
-        keep = vectors[k, KEEP, j]
-        change = keep * move * batch[b, i] + (keep - 1) * coef
-        vectors[k, SUM, j] = before + change
-        vectors[k, DEBT, j] += total * change
+            limit = spread(shrink, columns) * rate
+            coef = _shrunk(coef, limit, zero - limit)
+        change = mul_add(moves, x * rate, read(model, KEEP * gap, at) * coef - coef)
+        write(model, 0, at, before + change)
+        write(model, DEBT * gap, at, mul_add(totals, change, debt))
 
 
-@jit
-def read_models(vectors: Array, scalars: Array, averaged: bool) -> tuple[Array, Array]:
-    """The coefficients and intercepts, or their averages for models that have one.
+@jit_fast
+def read_models(
+    vectors: Array,
+    layout: tuple[int, int],
+    scalars: Array,
+    averaged: bool,
+    centre: Array,
+    coef: Array,
+) -> Array:
+    """Fill `coef` and return the intercepts, or their averages for models that have one.
 
-    The average is shrunk once, by the average amount, and so has exact zeros too.
+    The average is shrunk once, by the average amount, and so has exact zeros too. The
+    intercepts are those of rows from which `centre`, unless it is empty, has not been taken.
     """
-    coef, intercept = np.empty((len(vectors), vectors.shape[2])), np.empty(len(vectors))
-    for k in range(len(vectors)):
-        mass = scalars[k, MASS]
-        if averaged and mass > 0:
-            gain, owed = scalars[k, SCALE_TOTAL] / mass, 1 / mass
-            shrink, intercept[k] = (
-                scalars[k, SHRINK_TOTAL] / mass,
-                scalars[k, INTERCEPT_TOTAL] / mass,
-            )
+    intercept, (gap, stride) = np.empty(len(coef)), layout
+    for k in range(len(coef)):
+        own = scalars[k]
+        if averaged and own[MASS] > 0:
+            gain, owed = own[SCALE_TOTAL] / own[MASS], 1 / own[MASS]
+            shrink, level = own[SHRINK_TOTAL] * owed, own[INTERCEPT_TOTAL] * owed
         else:
-            gain, owed = scalars[k, SCALE], 0.0
-            shrink, intercept[k] = gain * scalars[k, SHRINK], scalars[k, INTERCEPT]
-        for j in range(vectors.shape[2]):
-            value = gain * vectors[k, SUM, j] - owed * vectors[k, DEBT, j]
-            coef[k, j] = _shrunk(value, shrink * vectors[k, RATE, j])
-    return coef, intercept
+            gain, owed = own[SCALE], 0.0
+            shrink, level = gain * own[SHRINK], own[INTERCEPT]
+        sums, debts, rates = vectors[k], vectors[k, DEBT * gap :], vectors[k, RATE * gap :]
+        for j in range(coef.shape[1]):
+            at = np.uint64(j * stride)
+            value = gain * sums[at] - owed * debts[at]
+            if shrink > 0:
+                value = _shrunk(value, shrink * rates[at], -shrink * rates[at])
+            coef[k, j] = value
+            if len(centre):
+                level -= value * centre[j]
+        intercept[k] = level
+    return intercept
+
+
+@jit_bare
+def retune(
+    vectors: Array,
+    layout: tuple[int, int],
+    scalars: Array,
+    sizes: Array,
+    ridge: Array,
+    gains: Array,
+    most_shrink: float,
+) -> None:
+    """Give each model its step size, and restart the averages.
+
+    `ridge` is each column's L2 penalty at each row that holds it, and `gains` is the
+    preconditioner. SHRINK is cut to `most_shrink` times the size, and the coefficients stay.
+    """
+    gap, stride = layout
+    for k in range(len(sizes)):
+        model, own = vectors[k], scalars[k]
+        before, shrink = own[SHRINK], min(own[SHRINK], most_shrink * sizes[k])
+        for j in range(len(ridge)):
+            keep_rolled()
+            at, keep = j * stride, 1 / (1 + sizes[k] * ridge[j])
+            limit = before * model[RATE * gap + at]
+            if limit > 0:
+                coef = _shrunk(model[at], limit, -limit)
+                model[at] = coef + (model[at] - coef) / limit * shrink * keep * gains[j]
+            model[DEBT * gap + at], model[KEEP * gap + at] = 0.0, keep
+            model[RATE * gap + at] = keep * gains[j]
+        own[STEP], own[SHRINK] = sizes[k], shrink
+        own[MASS] = own[SCALE_TOTAL] = own[SHRINK_TOTAL] = own[INTERCEPT_TOTAL] = 0.0

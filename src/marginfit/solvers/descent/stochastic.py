@@ -14,6 +14,7 @@ from marginfit.core.design import ArrayDesign
 from marginfit.core.types import Array
 from marginfit.solvers.descent import steps
 from marginfit.solvers.descent.basis import Basis
+from marginfit.solvers.descent.feed import Feed
 from marginfit.solvers.descent.monitor import Monitor
 from marginfit.solvers.descent.rows import weighty_batches
 from marginfit.solvers.descent.walk import Walk
@@ -55,19 +56,24 @@ class Epochs:
     def __init__(self, walk: Walk, monitor: Monitor, n_rows: int, weight: float, seed: int) -> None:
         self.walk, self.monitor, self.seed = walk, monitor, seed
         self.n_rows, self.weight_unit = n_rows, n_rows / weight
+        # Rows in memory keep their feed, and so what it has laid out.
+        self.kept = list(self._feeds()) if isinstance(monitor.design, ArrayDesign) else []
+
+    def _feeds(self) -> Iterator[Feed]:
+        return (Feed(batch, self.walk.basis) for batch in weighty_batches(self.monitor.design))
 
     def _take(self, passes: int) -> tuple[Array, float]:
         """One epoch. Returns the mean loss of the rows as they were met, and the last step size."""
         walk, monitor = self.walk, self.monitor
-        problem, plan, design = monitor.problem, monitor.plan, monitor.design
-        models = np.flatnonzero(monitor.active)
-        outer, inner = (1, passes) if isinstance(design, ArrayDesign) else (passes, 1)
+        problem, plan = monitor.problem, monitor.plan
+        models = monitor.active
+        outer, inner = (1, passes) if self.kept else (passes, 1)
         record = (lambda: monitor.record(*walk.models(False))) if plan.record_path else None
         walk.scalars[:, steps.LOSS] = 0.0
         for _ in range(outer):
-            for batch in weighty_batches(design):
+            for feed in self.kept or self._feeds():
                 last = walk.sweep(
-                    batch, problem, plan, models, self.weight_unit, self.seed, inner, record
+                    feed, problem, plan, models, self.weight_unit, self.seed, inner, record
                 )
         return walk.scalars[:, steps.LOSS] / (passes * self.n_rows), last
 
@@ -79,34 +85,38 @@ class Epochs:
             running, last = self._take(1)
             objective = running + monitor.problem.penalty(walk.models(averaged=False)[0])
             monitor.end_epoch(*walk.models(), objective, last * factors)
-            factors *= monitor.stop_stalled(last * factors)
+            monitor.stop_stalled(last * factors, factors)
             yield
 
     def automatic(self, basis: Basis, largest: float) -> Iterator[None]:
         """Follow the automatic schedule, one epoch for each item drawn."""
         walk, monitor, n_rows = self.walk, self.monitor, self.n_rows
         problem, size = monitor.problem, monitor.plan.batch_size or n_rows
-        previous, may_grow = monitor.reference, monitor.active.copy()
+        longest = 1 / (largest * (1 - 1 / size)) if size > 1 else np.inf
+        previous, may_grow = monitor.reference, [True] * problem.n_models
         for epoch in count():
-            passes = 1 if monitor.plan.tol is None else passes_per_epoch(basis, n_rows, size, epoch)
+            if epoch % _EPOCHS_PER_DOUBLING == 0:
+                is_judged = monitor.plan.tol is not None
+                passes = passes_per_epoch(basis, n_rows, size, epoch) if is_judged else 1
             if epoch == 0:
                 sizes = np.full(len(previous), natural_step(basis, largest, size, passes * n_rows))
             walk.set_steps(sizes, problem, size, _MEMORY_EPOCHS * passes * n_rows / size)
             running, _ = self._take(passes)
             walk.average_from = 0.0  # Only the first epoch has a start to forget.
             coef, intercept = walk.models()
-            objective = monitor.objectives(coef, intercept)
-            stalled = monitor.end_epoch(coef, intercept, objective, sizes)
-            if (is_lost := ~(objective <= _LOST * monitor.reference) & monitor.active).any():
-                walk.restart(is_lost, monitor.coef, monitor.intercept)
-                monitor.judge.stale[is_lost] = 0
+            losses = monitor.losses(monitor.design, coef, intercept)
+            objective = losses + problem.penalty(coef)
+            monitor.end_epoch(coef, intercept, objective, sizes)
+            for k in monitor.active.tolist():
+                noise, progress = running[k] - losses[k], previous[k] - objective[k]
+                if monitor.training[k].stale:
+                    may_grow[k] = False
+                    sizes[k] *= _SHRINK
+                elif may_grow[k] and epoch > 0 and noise < _NOISE_PER_PROGRESS * progress:
+                    sizes[k] = min(_GROW * sizes[k], longest)
+                if not objective[k] <= _LOST * monitor.reference[k]:
+                    walk.restart(k, monitor.coef, monitor.intercept)
+                    monitor.judge[k].stale = 0
             monitor.stop_stalled(sizes)
-
-            noise = running + problem.penalty(coef) - objective
-            may_grow &= ~stalled
-            grows = may_grow & (noise < _NOISE_PER_PROGRESS * (previous - objective)) & (epoch > 0)
-            sizes = sizes * np.where(stalled, _SHRINK, np.where(grows, _GROW, 1.0))
-            if size > 1:
-                sizes = np.minimum(sizes, 1 / (largest * (1 - 1 / size)))
             previous = objective
             yield

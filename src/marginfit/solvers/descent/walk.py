@@ -3,30 +3,35 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from operator import call
 from typing import Any
 
 import numpy as np
 
-from marginfit.core.design import ArrayDesign
-from marginfit.core.memory import require_memory
-from marginfit.core.threads import checkpoint, map_tasks, split_range, thread_count
-from marginfit.core.types import Array, Matrix
+from marginfit.core.gram import aligned_zeros
+from marginfit.core.threads import map_tasks, split_range, thread_count
+from marginfit.core.types import Array
 from marginfit.solvers.descent import steps
 from marginfit.solvers.descent.basis import Basis
-from marginfit.solvers.descent.problem import Plan, Problem, frozen
+from marginfit.solvers.descent.feed import Feed, dense_width
+from marginfit.solvers.descent.problem import Plan, Problem
+from marginfit.solvers.descent.rows import row_order
 
 # The values that one call of the kernel handles, so that Ctrl-C lands.
-_CALL_VALUES = 2**24
-_ROTATED_VALUES = 2**17
-_THREAD_VALUES = 2**18
-_AS_GIVEN = np.empty(0), np.empty(0), np.empty(0, np.int32), np.empty(0, np.uint32)
+_CALL_VALUES = 2**26
+_THREAD_VALUES = 2**19
+# A row's fixed cost, in values.
+_ROW_VALUES = 64
+_NONE = np.empty(0)
 
 
 @dataclass(eq=False)
 class Walk:
-    """The state that `steps.take_steps` advances; without a basis, in the user's units."""
+    """The state that `steps.take_steps` advances; unless a basis rotates, in the user's units."""
 
-    vectors: Array
+    cells: Array  # One row for each model, with its four vectors.
+    layout: tuple[int, int]  # How far apart the vectors, and the columns, lie in that row.
+    n_columns: int
     scalars: Array
     basis: Basis | None
     average_from: float
@@ -34,28 +39,49 @@ class Walk:
 
     @classmethod
     def start(
-        cls, coef: Array, intercept: Array, basis: Basis | None, average_from: float
+        cls,
+        coef: Array,
+        intercept: Array,
+        basis: Basis | None,
+        average_from: float,
+        by_column: bool = False,
     ) -> "Walk":
-        require_memory(
-            80 * coef.size, f"A model of {coef.size:,} coefficients", "Use fewer columns."
-        )
-        vectors = np.zeros((len(coef), 4, coef.shape[1]))
-        scalars = np.zeros((len(coef), steps.N_SCALARS))
-        vectors[:, steps.KEEP] = vectors[:, steps.RATE] = 1.0
-        scalars[:, steps.SCALE] = scalars[:, steps.STEP] = 1.0
-        vectors[:, steps.SUM] = coef if basis is None else basis.coordinates(coef)
-        scalars[:, steps.INTERCEPT] = (
-            intercept if basis is None else intercept + coef @ basis.centre
-        )
-        return cls(vectors, scalars, basis, average_from)
+        """`by_column` gives each column one cache line, which suits sparse rows and only those."""
+        n_models, n_columns = coef.shape
+        layout = (1, 4) if by_column else (dense_width(n_columns), 1)
+        cells = aligned_zeros(n_models, 4 * dense_width(n_columns))
+        scalars = np.zeros((n_models, steps.N_SCALARS))
+        walk = cls(cells, layout, n_columns, scalars, basis, average_from)
+        walk._set(slice(None), coef, intercept)
+        return walk
+
+    @property
+    def vectors(self) -> Array:
+        """A view of the cells, of shape (models, 4, columns)."""
+        if self.layout[1] == 1:
+            return self.cells.reshape(len(self.cells), 4, -1)[:, :, : self.n_columns]
+        return self.cells.reshape(len(self.cells), -1, 4)[:, : self.n_columns].swapaxes(1, 2)
+
+    def _set(self, chosen: slice | int, coef: Array, intercept: Array) -> None:
+        vectors, scalars, basis = self.vectors[chosen], self.scalars[chosen], self.basis
+        vectors[..., steps.SUM, :] = coef if basis is None else basis.turned(coef)
+        vectors[..., steps.KEEP :, :] = scalars[..., steps.SCALE] = scalars[..., steps.STEP] = 1.0
+        scalars[..., steps.INTERCEPT] = intercept + (0 if basis is None else coef @ basis.centre)
+
+    def restart(self, k: int, coef: Array, intercept: Array) -> None:
+        """Put a model back, whatever has become of it."""
+        self.cells[k] = self.scalars[k] = 0.0
+        self._set(k, coef[k], intercept[k])
 
     def models(self, averaged: bool = True) -> tuple[Array, Array]:
         """The coefficients and intercepts in the user's units."""
-        coef, intercept = steps.read_models(self.vectors, self.scalars, averaged)
-        if self.basis is not None:
-            coef = self.basis.coef(coef)
-            intercept -= coef @ self.basis.centre
-        return coef, intercept
+        basis, coef = self.basis, np.empty((len(self.cells), self.n_columns))
+        state = self.cells, self.layout, self.scalars, averaged
+        if basis is None or basis.rotation is None:
+            return coef, steps.read_models(*state, _NONE if basis is None else basis.centre, coef)
+        intercept = steps.read_models(*state, _NONE, coef)
+        coef = basis.coef(coef)
+        return coef, intercept - coef @ basis.centre
 
     def set_steps(self, sizes: Array, problem: Problem, batch_size: int, memory: float) -> None:
         """Give each model of a walk with a basis its step size, and restart the averages.
@@ -63,23 +89,13 @@ class Walk:
         The L1 penalty remembers the gradients of at most `memory` steps of the new size: older
         ones would hold at zero a coefficient that has since become useful.
         """
-        assert self.basis is not None
-        vectors, scalars = self.vectors, self.scalars
-        if problem.l2:
-            ridge = self.basis.ridge / self.basis.presence
-            vectors[:, steps.KEEP] = 1 / (1 + np.outer(sizes / batch_size, ridge))
-        if problem.l1:
-            before, held = self._limits(), self._held()
-            scalars[:, steps.SHRINK] = np.minimum(
-                scalars[:, steps.SHRINK], memory * sizes * problem.l1
-            )
-            vectors[:, steps.RATE] = self.basis.scale * vectors[:, steps.KEEP]
-            vectors[:, steps.SUM] -= held
-            vectors[:, steps.SUM] += (
-                np.divide(held, before, held, where=before > 0) * self._limits()
-            )
-        scalars[:, steps.STEP] = sizes
-        scalars[:, steps.MASS :] = vectors[:, steps.DEBT] = 0.0
+        basis = self.basis
+        assert basis is not None
+        ridge = basis.ridge / (basis.presence * batch_size)
+        gains = basis.scale**2 if basis.rotation is None else np.ones(self.n_columns)
+        steps.retune(
+            self.cells, self.layout, self.scalars, sizes, ridge, gains, memory * problem.l1
+        )
 
     def _limits(self) -> Array:
         return self.vectors[:, steps.RATE] * self.scalars[:, steps.SHRINK, None]
@@ -96,11 +112,6 @@ class Walk:
         )
         self.basis = basis
 
-    def restart(self, chosen: Array, coef: Array, intercept: Array) -> None:
-        """Put the chosen models back, whatever has become of them."""
-        fresh = Walk.start(coef[chosen], intercept[chosen], self.basis, self.average_from)
-        self.vectors[chosen], self.scalars[chosen] = fresh.vectors, fresh.scalars
-
     def resume_average(self, coef: Array, intercept: Array, mass: float) -> None:
         """After `set_steps`, let the average so far be the given models, with weight `mass`."""
         assert self.basis is not None
@@ -111,7 +122,7 @@ class Walk:
         self.scalars[:, steps.INTERCEPT_TOTAL] = mass * centred
 
     def _state(self, coef: Array, intercept: Array, basis: Basis) -> tuple[Array, Array]:
-        sums = basis.coordinates(coef)
+        sums = basis.turned(coef)
         sums = np.where(sums == 0, self._held(), sums + np.copysign(self._limits(), sums))
         return sums, intercept + coef @ basis.centre
 
@@ -129,7 +140,7 @@ class Walk:
 
     def sweep(
         self,
-        batch: ArrayDesign,
+        feed: Feed,
         problem: Problem,
         plan: Plan,
         models: Array,
@@ -139,59 +150,35 @@ class Walk:
         after_step: Callable[[], None] | None = None,
     ) -> float:
         """Step `models` through the rows of positive weight. Returns the schedule's last size."""
-        order = _row_order(batch, plan, seed + self.steps_taken, passes)
-        X, y, weight = batch.by_rows, frozen(batch.y), frozen(batch.weight)
+        order = row_order(feed.batch, plan, seed + self.steps_taken, passes)
         size = plan.batch_size or len(order)
-        is_rotated = self.basis is not None and self.basis.rotation is not None
-        width = 1 + (batch.n_columns if is_rotated else X.size // batch.n_rows)
-        work = len(models) * width
-        most_steps = (
-            _ROTATED_VALUES // width if is_rotated else _CALL_VALUES // (work + 32)
-        ) // size
-        most_rows = size * (1 if after_step else max(1, most_steps))
+        work = len(models) * (feed.width + _ROW_VALUES)
+        most_steps = 1 if after_step else max(1, _CALL_VALUES // (work * size))
         lanes = [models]
-        if len(models) > 1 and work * min(most_rows, len(order)) > _THREAD_VALUES:
+        if len(models) > 1 and work * min(most_steps * size, len(order)) > _THREAD_VALUES:
             lanes = [models[lane] for lane in split_range(len(models), thread_count())]
-        call = None if is_rotated else self._kernel_call(X, problem, plan, size, weight_unit)
-        for start in range(0, len(order), most_rows):
-            checkpoint()
-            rows = order[start : start + most_rows]
-            sizes = plan.step_sizes(self.steps_taken, -(-len(rows) // size))
-            if call is not None:
-                task = partial(call, y, weight, rows, sizes)
-            else:
-                rotated = self._kernel_call(self._rotate(X, rows), problem, plan, size, weight_unit)
-                weights = frozen(weight[rows]) if len(weight) else weight
-                task = partial(rotated, frozen(y[rows]), weights, np.arange(len(rows)), sizes)
-            map_tasks(task, lanes)
-            self.steps_taken += len(sizes)
-            if after_step:
+        fixed = self._arguments(problem, plan, weight_unit)
+
+        def step(calls: list[tuple[Any, ...]], lane: Array) -> float:
+            slopes = None if size == 1 else np.empty(size)
+            return [steps.take_steps(*each, *(lane, *fixed, slopes)) for each in calls][-1]
+
+        for ready, refills in feed.rounds(order, size, most_steps):
+            calls = []
+            for rows, piece in ready:
+                sizes = plan.called_sizes(self.steps_taken, count := -(-len(piece) // size))
+                calls.append((*rows, piece, sizes, float(self.steps_taken)))
+                self.steps_taken += count
+            done: list[Any] = map_tasks(
+                call, [partial(step, calls, lane) for lane in lanes if calls] + refills
+            )
+            if after_step and calls:
                 after_step()
-        return float(sizes[-1])
+        return done[0]
 
-    def _rotate(self, X: Matrix, rows: Array) -> Array:
-        assert self.basis is not None
-        taken = X.take(rows, axis=0) if isinstance(X, np.ndarray) else X[rows].toarray()
-        return (taken - self.basis.centre) @ self.basis.rotation
-
-    def _kernel_call(
-        self, X: Matrix, problem: Problem, plan: Plan, size: int, weight_unit: float
-    ) -> Callable[..., None]:
-        """`steps.take_steps` on X, lacking only the rows, the step sizes and the models."""
+    def _arguments(self, problem: Problem, plan: Plan, weight_unit: float) -> tuple[Any, ...]:
+        """The kernel's arguments from `vectors` to `schedule`."""
         basis, loss = self.basis, problem.loss
-        scaling: tuple[Array, ...] = _AS_GIVEN
-        if basis is not None and basis.rotation is None:
-            scaling = basis.centre, basis.scale, basis.slots, basis.centred
-        stored: tuple[Any, ...]
-        if isinstance(X, np.ndarray):
-            stored, width = (frozen(X), None, None), X.shape[1]
-        else:
-            unsigned = f"u{X.indices.itemsize}"
-            indptr = X.indptr.astype(X.indices.dtype, copy=False)
-            stored = frozen(X.data), frozen(X.indices.view(unsigned)), frozen(indptr.view(unsigned))
-            longest = min(X.shape[1], X.nnz) if size == 1 else int(np.diff(X.indptr).max())
-            width = longest + len(scaling[3])
-        require_memory(12 * size * width, f"A batch of {size:,} rows", "Lower batch_size.")
         if plan.schedule == "pa2":
             loss = loss._replace(softness=0.5, cap=np.inf)
         settings = (
@@ -201,37 +188,7 @@ class Walk:
             problem.fit_intercept / (1.0 if basis is None else basis.curvature),
             float(plan.schedule in ("auto", "pa1", "pa2")),
             float(basis is not None),
+            self.average_from,
         )
-
-        def call(y: Array, weight: Array, rows: Array, sizes: Array, models: Array) -> None:
-            arguments: tuple[Any, ...] = (
-                *stored,
-                y,
-                weight,
-                rows,
-                sizes,
-                *scaling,
-                self.vectors,
-                self.scalars,
-                models,
-                problem.first_positive,
-                tuple(loss),
-                (*settings, float(self.steps_taken), self.average_from),
-                np.empty((size, width)),
-                None if stored[1] is None else np.empty((size, width), np.uint32),
-                np.empty(size, np.int64),
-                np.empty(size),
-            )
-            steps.take_steps(*arguments)
-
-        return call
-
-
-def _row_order(batch: ArrayDesign, plan: Plan, seed: int, passes: int) -> Array:
-    rows = None if batch.weight is None else np.flatnonzero(batch.weight)
-    n_rows = batch.n_rows if rows is None else len(rows)
-    if plan.shuffle or plan.replace:
-        order = steps.draw_order(seed, n_rows, passes, plan.replace)
-    else:
-        order = np.tile(np.arange(n_rows), passes)
-    return order if rows is None else rows[order]
+        state = self.cells, self.layout, self.scalars
+        return *state, problem.first_positive, tuple(loss), settings, plan.formula
