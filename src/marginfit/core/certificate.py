@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from marginfit.core.types import Array
 
-_OBJECTIVE_FLOOR = 1e-12
+OBJECTIVE_FLOOR = 1e-12
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Solution(NamedTuple):
 
 def scaled_gap(excess: float, objective: float, null_objective: float) -> float:
     """The gap of an objective that lies at most `excess` above the optimum."""
-    scale = max(objective, _OBJECTIVE_FLOOR * null_objective)
+    scale = max(objective, OBJECTIVE_FLOOR * null_objective)
     return float(max(excess, 0.0) / scale) if scale > 0 else 0.0
 
 

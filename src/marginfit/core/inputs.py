@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from marginfit.core.design import ArrayDesign, Design
 from marginfit.core.errors import InputError
+from marginfit.core.memory import require_memory
 from marginfit.core.types import Array, Matrix
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
@@ -42,6 +43,8 @@ def as_matrix(X: Any, estimator: Any = None) -> Matrix:
     if _is_plain(X, 2) and X.dtype in _FLOATS:
         return X
     require_in_memory(X, "This" if estimator is None else type(estimator).__name__)
+    if not sparse.issparse(X) and (size := _size_as_floats(X)):
+        require_memory(size, "A copy of X as floats", "Pass float32 or sparse data, or fewer rows.")
     if (numbers := _frame_numbers(X)) is not None:
         return numbers
     if np.ma.is_masked(X):
@@ -59,6 +62,15 @@ def as_matrix(X: Any, estimator: Any = None) -> Matrix:
         X = X.copy()
         X.sum_duplicates()
     return X
+
+
+def _size_as_floats(X: Any) -> int:
+    """The bytes of the copy that a large array or frame of other types needs; else zero."""
+    shape: Any = getattr(X, "shape", ())
+    if len(shape) != 2 or shape[0] * shape[1] < 2**23:
+        return 0
+    kinds = {str(kind).lower() for kind in getattr(X, "dtypes", [getattr(X, "dtype", "")])}
+    return 0 if kinds in ({"float32"}, {"float64"}) else 8 * shape[0] * shape[1]
 
 
 def _frame_numbers(X: Any) -> Array | None:
@@ -145,7 +157,7 @@ def require_target(estimator: Any, y: Any) -> None:
 
 def as_targets(y: Any, n_rows: int, *, several: bool) -> Array:
     """Numeric targets in float64 and C order: a vector or, if `several`, also a matrix."""
-    if not (_is_plain(y, 1) and y.dtype.kind in "fiub"):
+    if not ((_is_plain(y, 1) or (several and _is_plain(y, 2))) and y.dtype.kind in "fiub"):
         if np.ma.is_masked(y):
             raise InputError("y has masked values. Remove those rows.")
         y = check_array(
