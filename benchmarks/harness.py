@@ -1,10 +1,11 @@
 """Timing of one piece of work by marginfit and by its peers, in one run on the same arrays."""
 
+import math
 import re
 import time
 import tracemalloc
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TextIO
 
@@ -33,17 +34,22 @@ def time_once(work: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
     return (time.perf_counter() - start) / repeats, result
 
 
-def best_time(work: Callable[[], Any], warm_up: bool = False) -> tuple[float, Any]:
-    """The best of three after a warm-up. Short work is repeated; a long run is timed once."""
-    time.sleep(SETTLE_SECONDS)
-    if warm_up:
-        work()
-    seconds, result = time_once(work)
-    if seconds > LONG_SECONDS:
-        return seconds, result
-    seconds, _ = time_once(work)
-    repeats = int(5 * SHORT_SECONDS / seconds) if seconds < SHORT_SECONDS else 1
-    return min(seconds, *(time_once(work, repeats)[0] for _ in range(2))), result
+def best_times(works: Sequence[Callable[[], Any]]) -> list[tuple[float, Any]]:
+    """Each contender's best of four, and its result. Short work is repeated; a long run is not.
+
+    They take turns, because a shared machine's speed drifts from second to second.
+    """
+    best: list[tuple[float, Any]] = [(math.inf, None)] * len(works)
+    for _ in range(4):
+        for index, work in enumerate(works):
+            if LONG_SECONDS < best[index][0] < math.inf:
+                continue
+            time.sleep(SETTLE_SECONDS)
+            seconds, result = time_once(work)
+            if seconds < 5 * SHORT_SECONDS:  # The first run after a pause is a slow one.
+                seconds, _ = time_once(work, max(1, int(5 * SHORT_SECONDS / seconds)))
+            best[index] = min(best[index][0], seconds), result
+    return best
 
 
 def peak_bytes(work: Callable[[], Any]) -> int:
@@ -61,19 +67,23 @@ def describe(case: Case, seconds: float, result: Any) -> str:
     return text if case.error is None else f"{text} ({case.error(result):.7g})"
 
 
+def quietly(work: Callable[[], Any]) -> Callable[[], Any]:
+    def run() -> Any:
+        with warnings.catch_warnings(action="ignore"):
+            return work()
+
+    return run
+
+
 def run_case(case: Case, peer_pattern: str) -> str:
-    ours, result = best_time(case.ours, warm_up=True)
+    peers = {name: work for name, work in case.peers.items() if re.search(peer_pattern, name)}
+    case.ours()
+    (ours, result), *others = best_times([case.ours, *map(quietly, peers.values())])
     our_text = describe(case, ours, result)
     if case.input_bytes:
         our_text += f", memory {peak_bytes(case.ours) / case.input_bytes:.1%} of the input"
-    times, texts = [], []
-    for name, work in case.peers.items():
-        if re.search(peer_pattern, name):
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                seconds, result = best_time(work)
-            times.append(seconds)
-            texts.append(f"{name} {describe(case, seconds, result)}")
+    times = [seconds for seconds, _ in others]
+    texts = [f"{name} {describe(case, *run)}" for name, run in zip(peers, others, strict=True)]
     ratio = f"{min(times) / ours:.1f}×" if times else ""
     return f"{ratio} | {our_text} | {'; '.join(texts)}"
 
