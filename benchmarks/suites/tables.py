@@ -1,10 +1,11 @@
 """From a file or a frame to a summary, a tuned model or predictions, beside the usual script."""
 
 import atexit
+import pickle
 import subprocess
 import sys
 import tempfile
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -45,11 +46,17 @@ def our_summary(source, target, **options):
     return model.summary.r2
 
 
-def csv_to_summary(n_rows):
+@cache
+def csv_file(n_rows):
     folder = tempfile.TemporaryDirectory()
     atexit.register(folder.cleanup)
     path = Path(folder.name) / "table.csv"
     pyarrow.csv.write_csv(synthetic_table(n_rows), path)
+    return path
+
+
+def csv_to_summary(n_rows):
+    path = csv_file(n_rows)
     peers = {
         f"pandas ({engine} reader) and statsmodels": lambda engine=engine: statsmodels_summary(
             pd.read_csv(path, engine=engine), "y"
@@ -109,24 +116,113 @@ def real_frame(name):
     return pd.read_parquet(data.DATA / "regression" / f"{name}.parquet")
 
 
-def help_screen():
-    code = "from marginfit.cli.main import main; main(['--help'])"
-    return Case(partial(subprocess.run, [sys.executable, "-c", code], capture_output=True), {})
+def frame_to_summary(n_rows):
+    frame = synthetic_table(n_rows).to_pandas()
+    peers = {"pandas and statsmodels": partial(statsmodels_summary, frame, "y")}
+    return Case(partial(our_summary, frame, "y"), peers, error=float)
+
+
+def tuned(model, n_rows):
+    """The peers search no more settings than we do. Our classifiers are all calibrated."""
+    from sklearn import linear_model, svm
+    from sklearn.calibration import CalibratedClassifierCV
+    from sklearn.model_selection import GridSearchCV
+
+    frame = synthetic_table(n_rows).to_pandas()
+    if model != "ridge":
+        frame["y"] = np.where(frame["y"] > frame["y"].median(), "high", "low")
+    X, costs = frame.drop(columns="y"), [0.1, 1, 10, 100]
+    peer = {
+        "ridge": linear_model.RidgeCV(np.geomspace(1e-3, 1e3 * n_rows, 50)),
+        "sgd": CalibratedClassifierCV(linear_model.SGDClassifier(), ensemble=False),
+        "linear-svm": GridSearchCV(svm.LinearSVC(), {"C": costs}),
+        "svm": GridSearchCV(svm.SVC(), {"C": costs, "gamma": [0.003, 0.03, 0.3]}),
+    }[model]
+    peers = {"scikit-learn pipeline": lambda: pipeline(X, peer).fit(X, frame["y"])}
+    return Case(partial(mf.fit_table, frame, "y", model), peers)
+
+
+def inspection(n_rows):
+    frame = synthetic_table(n_rows).to_pandas()
+
+    def peer():
+        numbers = frame.select_dtypes("number")
+        vif = np.linalg.inv(numbers.drop(columns="y").corr()).diagonal()
+        ranked = numbers.corrwith(frame["y"], method="spearman")
+        return frame.describe(include="all"), numbers.corr(), ranked, vif
+
+    return Case(lambda: str(mf.inspect_table(frame, "y")), {"pandas": peer})
+
+
+# What a user would write in place of each command. The arguments are the table and a model.
+READ = "import pickle, sys, pandas as pd; f = pd.read_csv(sys.argv[1], engine='pyarrow'); "
+LOAD = READ + "m = pickle.load(open(sys.argv[2], 'rb')); "
+SCRIPTS = {
+    "fit": READ + "import statsmodels.api as sm; y = f.pop('y'); "
+    "X = sm.add_constant(pd.get_dummies(f, drop_first=True, dtype=float)); "
+    "print(sm.OLS(y, X).fit().summary())",
+    "predict": LOAD + "pd.Series(m.predict(f)).to_csv(sys.stdout, index=False)",
+    "score": LOAD + "print(m.score(f, f.y))",
+    "inspect": READ + "import numpy as np; n = f.select_dtypes('number'); "
+    "print(f.describe(include='all'), n.corr(), n.corrwith(f.y, method='spearman'), "
+    "np.linalg.inv(n.drop(columns='y').corr()).diagonal())",
+}
+MARGINFIT = "from marginfit.cli.main import main; main()"
+
+
+def process(code, *arguments):
+    return partial(
+        subprocess.run, [sys.executable, "-c", code, *arguments], capture_output=True, check=True
+    )
+
+
+def command(name, n_rows):
+    """A whole process, with its imports."""
+    from sklearn.linear_model import LinearRegression
+
+    path, frame = csv_file(n_rows), synthetic_table(1000).to_pandas()
+    ours, theirs, X = path.with_suffix(".mfit"), path.with_suffix(".pkl"), frame.drop(columns="y")
+    mf.save(mf.fit_table(frame, "y"), ours)
+    theirs.write_bytes(pickle.dumps(pipeline(X, LinearRegression()).fit(X, frame["y"])))
+    arguments = (path, "--target", "y") if name in ("fit", "inspect") else (ours, path)
+    peers = {"a pandas script": process(SCRIPTS[name], path, theirs)}
+    return Case(process(MARGINFIT, name, *arguments), peers)
 
 
 CASES = {
     "1 GB CSV to a summary": partial(csv_to_summary, 4_600_000),
     "20 MB CSV to a summary": partial(csv_to_summary, 92_000),
+    "1 MB CSV to a summary": partial(csv_to_summary, 4600),
     "500-row CSV to a summary": partial(csv_to_summary, 500),
+    "500-row frame to a summary": partial(frame_to_summary, 500),
+    "50,000-row frame to a summary": partial(frame_to_summary, 50_000),
     "flights to a summary": partial(
         parquet_to_summary, "flights", "arr_delay", ("tailnum", "time_hour")
     ),
     "diamonds to a summary": partial(parquet_to_summary, "diamonds", "price"),
+    "tuned lasso, 500-row frame": lambda: tuned_lasso(synthetic_table(500).to_pandas(), "y"),
     "tuned lasso, 500,000-row frame": lambda: tuned_lasso(
         synthetic_table(500_000).to_pandas(), "y"
     ),
     "tuned lasso, riboflavin": lambda: tuned_lasso(real_frame("riboflavin"), "y"),
+    **{
+        f"tuned {model}, {n_rows:,}-row frame": partial(tuned, model, n_rows)
+        for model, sizes in {
+            "ridge": (500, 300_000),
+            "sgd": (500, 50_000),
+            "linear-svm": (500, 20_000),
+            "svm": (500,),
+        }.items()
+        for n_rows in sizes
+    },
+    "inspect, 500-row frame": partial(inspection, 500),
+    "inspect, 200,000-row frame": partial(inspection, 200_000),
     "predict, 1,000,000-row frame": partial(predictions, 1_000_000),
     "predict, one row": partial(predictions, 1),
-    "marginfit --help": help_screen,
+    **{
+        f"marginfit {name}, {size} CSV": partial(command, name, n_rows)
+        for size, n_rows in {"500-row": 500, "200 MB": 920_000}.items()
+        for name in SCRIPTS
+    },
+    "marginfit --help": lambda: Case(process(MARGINFIT, "--help"), {}),
 }

@@ -83,10 +83,9 @@ def test_missing_cells_and_what_takes_a_pass_more(
     assert_same_fit(streamed(gappy, tmp_path, kind), options, monkeypatch, passes)
 
 
-def test_nan_that_is_not_null_is_missing_and_infinity_is_named(monkeypatch):
+def test_nan_that_is_not_null_is_missing_and_infinity_is_named():
     x, z, y = np.random.default_rng(0).normal(size=(3, 5000))
     x[4000] = np.nan
-    monkeypatch.setattr("marginfit.workflow.tuning._MOST_SHUFFLED_ROWS", 100)
     model = mf.fit_table({"x": x, "z": z, "y": y}, "y", missing="impute")
     filled = np.column_stack([np.nan_to_num(x, nan=np.nanmean(x)), np.isnan(x), z, np.ones(5000)])
     assert_allclose(list(model.coefficients.values()), np.linalg.lstsq(filled, y)[0][:3], 1e-9)

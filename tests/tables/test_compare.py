@@ -27,6 +27,11 @@ def test_a_curved_truth_gets_a_curved_model(houses):
     assert comparison.model.settings["degree"] == 2
 
 
+def test_a_degree_that_no_model_would_take_is_refused(houses):
+    with pytest.raises(InputError, match="--degree is that of the model polynomial"):
+        compare(houses, "price", models="ols", degree=3)
+
+
 def test_each_fold_learns_its_own_imputation(houses):
     houses.loc[::4, "area"] = np.nan
     comparison = compare(houses, "price", features="area", models="ols", refit=False)

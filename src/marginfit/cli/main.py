@@ -1,5 +1,7 @@
 """The `marginfit` command. Commands import their work on use, so that `--help` is instant."""
 
+import atexit
+import gc
 import signal
 import sys
 import warnings
@@ -19,6 +21,7 @@ from marginfit.core.errors import InputError
 
 _USER_ERROR = 2
 _INTERRUPTED = 130
+_OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
 # Typer exports only this subclass of the error that its parser raises.
 _UsageError: Any = typer.BadParameter.__base__
 
@@ -68,7 +71,11 @@ def _die_of_interrupt() -> None:
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. A user's mistake ends in one line and exit status 2."""
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:
+        arguments = sys.argv[1:]
+        # Collecting among the libraries' objects would take a third of a short command's time.
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():

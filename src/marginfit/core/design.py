@@ -108,7 +108,7 @@ class Design(ABC):
     ) -> Result:
         """`reduce`, for a function that gives the `Moments` of a block, or a dict of some.
 
-        That allows short cuts: X may be a `ColumnView`, and unless `numbered`, `start` may be wrong.
+        That allows short cuts: X may be a `ColumnView`, and `start` wrong unless `numbered`.
         """
         return self.reduce(function, *args)
 
@@ -276,7 +276,7 @@ def call_mapped(
     function: Callable[..., Result],
     args: tuple[Any, ...],
 ) -> Result:
-    """Merge `function` over a block that `transform` gives `n_columns`, in pieces if they are more."""
+    """Merge `function` over a transformed block, in pieces if `n_columns` is more than it had."""
     widens = n_columns > block.X.shape[1]
     most_rows = max(256, BLOCK_VALUES // 4 // n_columns) if widens else len(block.y)
     return merge_all(function(transform(piece), *args) for piece in block.pieces(most_rows))

@@ -48,6 +48,14 @@ def trimmed(cells: Any, missing: tuple[str, ...]) -> Any:
     return pc.if_else(absent, None, cells) if pc.any(absent).as_py() else cells
 
 
+def cast_or_none(cells: Any, kind: pa.DataType) -> Any:
+    """The cells as another type, if Arrow can read them all so."""
+    try:
+        return cells.cast(kind)
+    except pa.ArrowInvalid:
+        return None
+
+
 @cache
 def _as_array(marks: tuple[str, ...]) -> pa.Array:
     return pa.array(marks)
@@ -83,11 +91,14 @@ class ColumnFormat:
     def convert(self, cells: Any) -> Any:
         """The column's values, from strings or from values that already have a type."""
         if self.kind == "cells":
-            return cells.cast(pa.string())
+            return cells if cells.type == pa.string() else cells.cast(pa.string())
         if self.kind == "text":
             return self._as_text(cells)
         if is_text(cells.type):
-            values = self._parse(trimmed(cells, MISSING_VALUES + self.na))
+            is_bare = self.plain and self.decimal != "," and not self.na
+            values = cast_or_none(cells, self.arrow_type) if is_bare else None
+            if values is None:
+                values = self._parse(trimmed(cells, MISSING_VALUES + self.na))
         else:
             values = self._cast(cells)
         if self.na and self.kind == "number":
@@ -114,11 +125,9 @@ class ColumnFormat:
         return self._require_all(cells, pa.nulls(len(cells), pa.string()))
 
     def _as_numbers(self, cells: Any) -> Any:
-        if self.decimal != "," and not self.unit:
-            try:
-                return cells.cast(pa.float64())
-            except pa.ArrowInvalid:
-                pass
+        is_bare = self.decimal != "," and not self.unit
+        if is_bare and (values := cast_or_none(cells, pa.float64())) is not None:
+            return values
         values = parse_numbers(cells, self.decimal, self.unit)
         if values.null_count > cells.null_count:
             values = pc.coalesce(values, _truth_values(cells))

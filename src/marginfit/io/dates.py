@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 TIMESTAMP = pa.timestamp("us")
 
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
-_MONTH = rf"(?P<month>{'|'.join(_MONTHS)})[a-z]*\.?"
+MONTH_NAMES = "|".join(_MONTHS)
+_MONTH = rf"(?P<month>{MONTH_NAMES})[a-z]*\.?"
 _YEAR = r"(?P<year>\d{4}|\d\d)"
 _TIME = (
     r"(?:(?:t|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d{1,6})?)\d*)?"

@@ -6,7 +6,7 @@ Around the rows there may be titles, units, repeated headers, totals and footnot
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
@@ -44,7 +44,7 @@ def _is_blank(cells: Sequence[str]) -> bool:
     return not any(map(str.strip, cells))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Layout:
     """Where a file's table is. It turns any run of the file's rows into a batch."""
 
@@ -62,9 +62,10 @@ class Layout:
         """The typed rows. `first` and `last` say whether they start and end the file."""
         skipped = {"units or subheadings": list(self.subheadings)} if first else {}
         kept = self._data_rows([r for r in rows if r.line >= self.first_line], skipped, last)
-        if last and kept and _is_total(kept, whole_file=first):
-            skipped["totals"] = [kept.pop().line]
         columns = list(zip(*(row.cells for row in kept), strict=True)) or [()] * len(self.names)
+        if last and kept and is_total(kept[-1].cells, lambda i: columns[i][:-1], whole_file=first):
+            skipped["totals"] = [kept.pop().line]
+            columns = [cells[:-1] for cells in columns]
         cells = [pa.array(columns[position], pa.string()) for position, _ in plan]
         table = convert_columns(cells, plan, lambda row: f"{self.where} {kept[row].line}")
         found = [(reason, lines) for reason, lines in skipped.items() if lines]
@@ -132,18 +133,17 @@ class Layout:
         return any(map(self._is_header, below))
 
 
-def _is_total(rows: list[Row], *, whole_file: bool) -> bool:
-    """Whether the last row sums up the others, by its label or by its numbers."""
-    *above, (_, cells) = rows
+def is_total(cells: list[str], above: Callable[[int], Sequence[str]], *, whole_file: bool) -> bool:
+    """Whether the last row sums up the cells `above` each of its own, by its label or numbers."""
     column, label = next((i, cell.strip()) for i, cell in enumerate([*cells, "."]) if cell.strip())
     if TOTAL_LABEL.fullmatch(label):
-        return bool(above) and all(row.cells[column].strip() != label for row in above)
-    if not whole_file or len(above) < _DATA_RUN or all(map(is_value, cells)):
+        return bool(labels := above(column)) and label not in map(str.strip, labels)
+    if not whole_file or all(map(is_value, cells)):
         return False
     is_mean, matches = _MEAN_LABEL.fullmatch(label), 0
     for column, cell in enumerate(cells):
         if is_value(cell):
-            parts = [_rough_number(row.cells[column]) for row in above if row.cells[column]]
+            parts = [_rough_number(part) for part in above(column) if part]
             if sum(map(bool, parts)) < _DATA_RUN:
                 return False
             expected = math.fsum(parts) / (len(parts) if is_mean else 1)
@@ -155,9 +155,10 @@ def _is_total(rows: list[Row], *, whole_file: bool) -> bool:
 
 def _rough_number(cell: str) -> float:
     try:
-        return float(cell.replace(",", ".")) if is_value(cell) else 0.0
+        value = float(cell.replace(",", "."))
     except ValueError:
         return 0.0
+    return value if math.isfinite(value) else 0.0
 
 
 def find_layout(rows: Sequence[Row], where: str, options: ReadOptions) -> Layout:

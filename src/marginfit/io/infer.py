@@ -7,8 +7,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from marginfit.io.columns import MISSING_VALUES, TRUTH, ColumnFormat, trimmed
-from marginfit.io.dates import ORDERS, TIMESTAMP, parse_dates
+from marginfit.io.columns import MISSING_VALUES, TRUTH, ColumnFormat, cast_or_none, trimmed
+from marginfit.io.dates import MONTH_NAMES, ORDERS, TIMESTAMP, parse_dates
 from marginfit.io.numbers import common_unit, decimal_evidence, is_number
 from marginfit.io.options import ColumnType, ReadOptions
 
@@ -16,6 +16,9 @@ from marginfit.io.options import ColumnType, ReadOptions
 _STRAY_WORDS = 3
 _STRAY_SHARE = 0.1
 _NOTABLE_NUMBER_SHARE = 0.25
+# Quick tests, which spare most text the full patterns.
+_MAY_BE_NUMBER = r"(?i)^([^a-z]|inf)"
+_MAY_BE_DATE = rf"\d[-/.]\d+[-/.]|(?i)\d.*({MONTH_NAMES})|({MONTH_NAMES}).*\d"
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,15 @@ class Judge:
     ) -> dict[str, Verdict]:
         """Verdicts on samples of cells. Columns `declared` to be text can only become dates."""
         missing = MISSING_VALUES + self.options.na
-        cells = {name: trimmed(sample, missing).drop_null() for name, sample in samples.items()}
+        # Most columns are settled at a glance.
+        verdicts = {
+            name: Verdict(ColumnFormat(name, "number", decimal=".", plain=True))
+            for name, sample in samples.items()
+            if forced.get(name, "text" if name in declared else "number") == "number"
+            and self._has_only_decimals(sample)
+        }
+        self.marks |= {"."} if verdicts else set()
+        cells = {n: trimmed(samples[n], missing).drop_null() for n in samples if n not in verdicts}
 
         def verdict(name: str) -> Verdict:
             blank = ColumnFormat(name, "number", self.options.na)
@@ -55,12 +66,18 @@ class Judge:
                 return found or Verdict(replace(blank, kind="text"))
             return self._column(blank, cells[name], forced.get(name))
 
-        verdicts = {name: verdict(name) for name in cells}
+        verdicts = {name: verdicts.get(name) or verdict(name) for name in samples}
         # Now that every column has spoken, ask again about those that could not tell alone.
         for name, first in verdicts.items():
             if first.doubt or (first.format.kind == "number" and not first.format.decimal):
                 verdicts[name] = verdict(name)
         return verdicts
+
+    def _has_only_decimals(self, cells: Any) -> bool:
+        if self.options.na or self.options.decimal == ",":
+            return False
+        first = (cell or "" for cell in cells[:3].to_pylist())
+        return any(map(_is_surely_point, first)) and cast_or_none(cells, pa.float64()) is not None
 
     def _column(self, blank: ColumnFormat, cells: Any, forced: ColumnType | None) -> Verdict:
         text = replace(blank, kind="text")
@@ -76,6 +93,8 @@ class Judge:
                 return Verdict(replace(blank, kind="bool"))
             if not pc.match_substring_regex(distinct, r"\d").true_count:
                 return Verdict(text, open=len(distinct) == 1)
+            if not pc.match_substring_regex(distinct, _MAY_BE_NUMBER).true_count:
+                return self._dates(blank, cells, forced=False) or Verdict(text)
         unit = common_unit(cells)
         numbers = pc.or_(is_number(cells, ".", unit), is_number(cells, ",", unit))
         if forced or _all_but_strays(cells, numbers):
@@ -130,9 +149,7 @@ class Judge:
 
     def _dates(self, blank: ColumnFormat, cells: Any, *, forced: bool) -> Verdict | None:
         blank = replace(blank, kind="date")
-        if not pc.match_substring_regex(
-            cells, r"\d[-/.]\d+[-/.]|(?i)\d.*[a-z]{3}|[a-z]{3}.*\d"
-        ).true_count:
+        if not pc.match_substring_regex(cells, _MAY_BE_DATE).true_count:
             return None
         if _casts(cells, TIMESTAMP):
             return Verdict(replace(blank, date_order=self.options.date_order))
@@ -166,11 +183,8 @@ def _is_surely_point(cell: str) -> bool:
 
 
 def _casts(cells: Any, kind: pa.DataType) -> bool:
-    try:
-        cells.cast(kind)
-    except pa.ArrowInvalid:
-        return False
-    return True
+    # Arrow spends long on each cell that fails.
+    return all(cast_or_none(some, kind) is not None for some in (cells[:1], cells))
 
 
 def _all_but_strays(cells: Any, fits: Any) -> bool:

@@ -24,6 +24,7 @@ Result = TypeVar("Result")
 BATCH_BYTES = 2**24
 # What each thread's Parquet decoder may hold, however much memory there is.
 _DECODER_BYTES = 2**28
+_SERIAL_BYTES = 2**18
 _SAMPLE_CELLS = 5000
 # A column that starts with one word over and over is text, if it stays so for this many batches.
 _PATIENCE = 8
@@ -150,8 +151,10 @@ class TableSource:
     def read(self) -> pa.Table:
         """The whole table."""
         remedy = "Read it in batches, with --memory or marginfit.scan."
-        require_memory(self.estimate_bytes(), f"Reading {self.files[0].label}", remedy)
-        batches = reduce_in_order(lambda part: list(part.batches()), self._local_parts()) or []
+        size = self.estimate_bytes()
+        require_memory(size, f"Reading {self.files[0].label}", remedy)
+        threads = 1 if size < _SERIAL_BYTES else None
+        batches = reduce_in_order(lambda p: list(p.batches()), self._local_parts(), threads) or []
         self.skipped = [entry for batch in batches for entry in batch.skipped]
         tables = [batch.table for batch in batches] or [self.schema.empty_table()]
         return _with_common_dictionaries(pa.concat_tables(tables))

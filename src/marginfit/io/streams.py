@@ -5,6 +5,7 @@ import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 
 import pyarrow as pa
 from charset_normalizer import from_bytes
@@ -49,6 +50,7 @@ class Stream:
             raise InputError(f"{self.label} changed while it was being read. Run this again.")
         return file
 
+    @cached_property
     def _compression(self) -> str | None:
         with self.raw() as file:
             start = file.read(8)
@@ -57,13 +59,13 @@ class Stream:
 
     def is_verbatim(self) -> bool:
         """Whether `open` gives the stored bytes, so that any stretch can be read on its own."""
-        return self.encoding == "utf-8" and not self._compression()
+        return self.encoding == "utf-8" and not self._compression
 
     @contextmanager
     def open(self) -> Iterator[io.BufferedReader]:
         """The decompressed bytes, in UTF-8 once `settle_encoding` was called."""
         try:
-            with pa.input_stream(self.raw(), self._compression()) as source:
+            with pa.input_stream(self.raw(), self._compression) as source:
                 recoded = pa.transcoding_input_stream(source, self.encoding, "utf_8")
                 yield io.BufferedReader(recoded, 2**16)
         except UnicodeError as error:
@@ -95,4 +97,4 @@ class Stream:
 
     def estimate_bytes(self) -> int:
         """Roughly how long the text is."""
-        return self.size * (_USUAL_COMPRESSION_RATIO if self._compression() else 1)
+        return self.size * (_USUAL_COMPRESSION_RATIO if self._compression else 1)

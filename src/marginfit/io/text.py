@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import islice
 
 import numpy as np
@@ -19,8 +20,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from marginfit.core.errors import InputError
-from marginfit.io.columns import MISSING_VALUES, is_text
-from marginfit.io.grid import SAMPLE_ROWS, TOTAL_LABEL, Layout, Row, find_layout, is_value
+from marginfit.io.columns import MISSING_VALUES, ColumnFormat, is_text
+from marginfit.io.grid import SAMPLE_ROWS, TOTAL_LABEL, Layout, Row, find_layout, is_total, is_value
 from marginfit.io.options import ReadOptions
 from marginfit.io.pieces import Batch, Piece, Plan, convert_columns
 from marginfit.io.streams import Stream, as_utf8
@@ -29,6 +30,7 @@ BLANKS = " "
 FIRST_CHUNK_BYTES = 2**17
 _FIRST_CHUNK_LINES = 30
 _LONGEST_CELL = 2**17
+_BLANK_ROW = re.compile(rb"\n[^0-9A-Za-z\n]*\n")  # Or one that may be.
 _CELL_EDGES = b",;|\t \r\n"
 _DELIMITERS = {"tab": "\t", r"\t": "\t", "space": BLANKS, "comma": ",", "semicolon": ";"}
 
@@ -49,7 +51,8 @@ class Chunk:
     def read(self, plan: Plan, batch_bytes: int) -> Iterator[Batch]:
         assert self.layout is not None
         first = self.first_line == 1
-        if not first and (table := self._parse_regular(plan, self.layout)) is not None:
+        parse = self._parse_start if first else self._parse_regular
+        if (table := parse(plan, self.layout)) is not None:
             yield Batch(table)
         else:
             yield self.layout.batch(list(self.rows()), plan, first=first, last=self.last)
@@ -58,6 +61,14 @@ class Chunk:
         if self.delimiter == BLANKS:
             return _blanks_to_tabs(self.data), "\t"
         return self.data, self.delimiter
+
+    def _parse_start(self, plan: Plan, layout: Layout) -> pa.Table | None:
+        """`_parse_regular`, for a file's first chunk."""
+        if (cells := _first_cells(self, layout)) is None:
+            return None
+        with suppress(InputError):
+            return convert_columns([cells[position] for position, _ in plan], plan, str)
+        return None
 
     def _parse_regular(self, plan: Plan, layout: Layout) -> pa.Table | None:
         """The rows, or None if they need a closer look."""
@@ -92,7 +103,7 @@ class Chunk:
                     return None
                 # PyArrow takes a quote after a space for part of the cell.
                 texts = (column for column in table.columns if column.type == pa.string())
-                if any(map(_has_padded_quote, texts)):
+                if b' "' in data and any(map(_has_padded_quote, texts)):
                     return None
                 table = convert_columns(table.columns, plan, str)
                 return None if _may_hide_irregular_rows(table, data, layout) else table
@@ -118,6 +129,23 @@ class Chunk:
                 f"closed, or has a cell of over {_LONGEST_CELL:,} characters. Close the quote, or "
                 'write it as "" inside a quoted cell.'
             ) from None
+
+
+@lru_cache(maxsize=1)  # They are read to judge the types, and at once again.
+def _first_cells(chunk: Chunk, layout: Layout) -> pa.Table | None:
+    """Every cell of a file's first chunk, if it holds just a header and regular rows."""
+    header, _, body = chunk.data.partition(b"\n")
+    if layout.first_line != 2 or header.count(b'"') % 2 or b"\r" in header[:-1] or not body:
+        return None
+    if _BLANK_ROW.search(chunk.data if body.endswith(b"\n") else chunk.data + b"\n"):
+        return None
+    every = [(i, ColumnFormat(name, "cells")) for i, name in enumerate(layout.names)]
+    rest = replace(chunk, data=body, first_line=2, n_lines=chunk.n_lines - 1)
+    if (cells := rest._parse_regular(every, layout)) is None or not chunk.last:
+        return cells
+    last_row = [column[-1].as_py() for column in cells.columns]
+    has_total = is_total(last_row, lambda i: cells[i][:-1].to_pylist(), whole_file=True)
+    return None if has_total else cells
 
 
 def _check_quotes(lines: list[str], delimiter: str, width: int) -> None:
@@ -162,7 +190,10 @@ def _blanks_to_tabs(data: bytes) -> bytes:
 def _ends_inside_quotes(data: bytes) -> bool:
     """Whether the last quote that is not doubled opens a cell. One as in 5" pipe does not."""
     tail = data[-_LONGEST_CELL:]
-    backwards = tail[::-1] if b'"' in tail else b""
+    end = tail.rfind(b'"')
+    if end < 0 or (end > 0 and tail[end - 1] not in b'"' + _CELL_EDGES):  # It ends a word.
+        return False
+    backwards = tail[::-1]
     last = re.search(rb'(?s)([^"])"(?:"")*+([^"]|$)', backwards)
     if last is None or last[2] not in _CELL_EDGES:
         return False
@@ -217,12 +248,16 @@ class TextFile:
         self.layout = find_layout(rows, head.where, options)
         self.names, self.notes = self.layout.names, self.layout.notes
         self.nameless = self.layout.nameless
-        self._line_bytes = max(1, len(data) // len(data.splitlines()))
+        self._line_bytes = max(1, len(data) // max(n_lines, data.count(b"\r")))
 
     def pieces(self, piece_bytes: int) -> Iterator[Chunk]:
         assert self.delimiter is not None
         # Short cells take more room as numbers than as text.
         chunk_bytes = min(piece_bytes, piece_bytes * self._line_bytes // (8 * len(self.names)))
+        # Even a short file should give each thread some chunks.
+        chunk_bytes = min(
+            chunk_bytes, max(2 * FIRST_CHUNK_BYTES, self.stream.estimate_bytes() // 8)
+        )
         for cut in _cut(self.stream, chunk_bytes):
             yield Chunk(*cut, self.delimiter, self.layout.where, self.layout)
 
@@ -268,6 +303,21 @@ class _WholeFile:
             yield from chunk.read(plan, batch_bytes)
 
 
+def _likeliest_delimiter(lines: list[bytes]) -> str:
+    # Titles would mislead CleverCSV, and long samples make it slow.
+    lines = [line for line in lines if line.strip(b",; \t`")]
+    if len(lines) >= 8:
+        lines = lines[len(lines) // 2 :][: max(3, min(20, 8000 // len(lines[-1])))]
+    text = b"\n".join(lines).replace(b"\0", b"").decode(errors="replace")
+    if not any(other in text for other in ";\t|"):
+        return ","
+
+    import clevercsv
+
+    dialect = clevercsv.Detector().detect(text, delimiters=list(",;\t|"))
+    return dialect.delimiter if dialect and dialect.delimiter else ","
+
+
 def _find_delimiter(head: Chunk, options: ReadOptions) -> str:
     if options.delimiter is not None:
         delimiter = _DELIMITERS.get(options.delimiter, options.delimiter)
@@ -277,15 +327,7 @@ def _find_delimiter(head: Chunk, options: ReadOptions) -> str:
     if stated := re.match(rb"sep=([,;|\t])", head.data):
         return stated[1].decode()
 
-    import clevercsv
-
-    # Titles would mislead it, and long samples make it slow.
-    lines = [line for line in head.data.splitlines()[:SAMPLE_ROWS] if line.strip(b",; \t`")]
-    sample = lines[len(lines) // 2 :][: max(3, min(20, 8000 // len(lines[-1])))] if lines else []
-    sample = lines if len(lines) < 8 else sample
-    text = b"\n".join(sample).replace(b"\0", b"").decode(errors="replace")
-    dialect = clevercsv.Detector().detect(text, delimiters=list(",;\t|")) if sample else None
-    found = dialect.delimiter if dialect and dialect.delimiter else ","
+    found = _likeliest_delimiter(head.data.splitlines()[:SAMPLE_ROWS])
 
     # The header has to agree: rows such as 1,5;2,5 or 1 2<tab>x can be cut in two ways.
     def regularity(delimiter: str) -> tuple[int, bool, int]:

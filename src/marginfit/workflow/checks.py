@@ -4,11 +4,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from marginfit.core.jit import jit
 from marginfit.core.types import Array
 from marginfit.workflow.wording import quoted, series
 
 LEAK_SHARE = 0.8
-_MOST_BINS = 32
+_MOST_BINS = 32  # A power of two, for the search.
 ROWS_IN_A_BIN = 10
 _LEAST_BINNED_ROWS = 100
 _LEAST_REPEATS = 3
@@ -25,12 +26,32 @@ def _between_groups(groups: Array, y: Array, has_classes: bool) -> float:
         within = n - (counts**2 / sizes[cells // n_classes]).sum()
         total = n - (np.bincount(y) ** 2).sum() / n
     else:
-        y = y - y.mean()
-        total = y @ y
-        within = total - (np.bincount(groups, y) ** 2 / sizes).sum()
+        y = y - y[0]  # Exactly zero if it is constant.
+        y -= y.sum() / n
+        total, sums = y @ y, np.bincount(groups, y)
+        within = total - sums @ (sums / sizes)
     if total <= 0 or n_groups >= n:
         return 0.0
     return max(0.0, float(1 - within / total * (n - 1) / (n - n_groups)))
+
+
+@jit
+def _bin(x: Array, y: Array, edges: Array, groups: Array, width: float) -> float:
+    """Write each value's bin, and return r² with y; `width` keeps the squares of x in range.
+
+    A value that equals an edge gets a bin of its own, which suits counts and indicators.
+    """
+    sum_x = sum_y = xx = xy = yy = 0.0
+    for i in range(len(x)):
+        below, step = 0, _MOST_BINS // 2
+        while step:
+            below += step * (edges[below + step - 1] < x[i])
+            step //= 2
+        groups[i] = 2 * below + (edges[below] == x[i])
+        a, b = (x[i] - edges[0]) / width, y[i] - y[0]
+        sum_x, sum_y, xx, xy, yy = sum_x + a, sum_y + b, xx + a * a, xy + a * b, yy + b * b
+    n = len(x)
+    return (xy - sum_x * sum_y / n) ** 2 / ((xx - sum_x**2 / n) * (yy - sum_y**2 / n))
 
 
 def explained_alone(cells: Array, y: Array, has_classes: bool) -> float:
@@ -42,21 +63,19 @@ def explained_alone(cells: Array, y: Array, has_classes: bool) -> float:
         return _between_groups(cells + 1, y, has_classes) if len(y) else 0.0
     known = np.isfinite(cells)
     x, y = cells[known], y[known]
-    if len(x) < ROWS_IN_A_BIN or x.min() == x.max() or y.min() == y.max():
+    n, ordered = len(x), np.sort(x)
+    if n < ROWS_IN_A_BIN or ordered[0] == ordered[-1]:
         return 0.0
+    bins = min(_MOST_BINS, max(2, n // ROWS_IN_A_BIN))
+    edges, groups = np.full(_MOST_BINS, np.inf), np.empty(n, np.intp)
+    edges[: bins - 1] = ordered[np.arange(n, n * bins, n) // bins]
+    r2 = _bin(x, y.astype(np.float64, copy=False), edges, groups, ordered[-1] - ordered[0])
     share = 0.0
-    if not (has_classes and y.max() > 1):
-        a, b = x - x.mean(), y - y.mean()
-        a, b = a / np.abs(a).max(), b / np.abs(b).max()
-        share = 1 - (1 - (a @ b) ** 2 / ((a @ a) * (b @ b))) * (len(x) - 1) / (len(x) - 2)
-    if has_classes or len(x) >= _LEAST_BINNED_ROWS:
-        bins = min(_MOST_BINS, max(2, len(x) // ROWS_IN_A_BIN))
-        edges = np.sort(x)[len(x) * np.arange(1, bins) // bins]
-        # A value that equals an edge gets a bin of its own, which suits counts and indicators.
-        groups = np.searchsorted(edges, x)
-        groups = 2 * groups + (np.append(edges, np.nan)[groups] == x)
+    if 0 < r2 < 2 and not (has_classes and y.max() > 1):  # It is NaN for a constant target.
+        share = 1 - (1 - min(r2, 1.0)) * (n - 1) / (n - 2)
+    if has_classes or n >= _LEAST_BINNED_ROWS:
         share = max(share, _between_groups(groups, y, has_classes))
-    return max(0.0, float(share))
+    return max(0.0, share)
 
 
 def leak_findings(shares: Mapping[str, float], target: str) -> list[str]:
@@ -79,9 +98,9 @@ def _repeated_extremes(values: Array) -> dict[float, bool]:
     values = values[np.isfinite(values)]
     found = {}
     for end in (values.min(), values.max()) if len(values) else ():
-        rest = values[values != end]
-        if len(values) - len(rest) < max(_LEAST_REPEATS, len(values) // 1000):
+        if np.count_nonzero(values == end) < max(_LEAST_REPEATS, len(values) // 1000):
             continue
+        rest = values[values != end]
         found[float(end)] = False
         if len(distinct := np.unique(rest)) >= _LEAST_OTHER_VALUES:
             gap = np.abs(distinct[[0, -1]] - end).min()

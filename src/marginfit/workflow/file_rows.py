@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
 from marginfit.core.errors import InputError
@@ -39,9 +40,11 @@ def parse_memory(budget: str | int) -> float:
 
 def file_rows(paths: Paths, read: ReadOptions) -> Rows | ReadResult:
     """The files as streamed rows, or as a table that was read whole."""
-    budget = None if read.memory is None else parse_memory(read.memory)
-    room = available_memory() if budget is None else max(budget - _BASE_BYTES, budget / 4)
-    batch_bytes = int(min(BATCH_BYTES, max(_LEAST_BATCH_BYTES, room / 2 / _THREAD_BATCHES)))
+    room, batch_bytes = None, BATCH_BYTES
+    if read.memory is not None:
+        budget = parse_memory(read.memory)
+        room = max(budget - _BASE_BYTES, budget / 4)
+        batch_bytes = int(min(BATCH_BYTES, max(_LEAST_BATCH_BYTES, room / 2 / _THREAD_BATCHES)))
     source = open_table(paths, read, batch_bytes)
     if isinstance(source, ReadResult):
         return source
@@ -49,7 +52,10 @@ def file_rows(paths: Paths, read: ReadOptions) -> Rows | ReadResult:
         from marginfit.workflow.cluster import ClusterRows
 
         return ClusterRows(source, read.scheduler, read.progress)
-    if read.streamed or _WORKING_COPIES * source.estimate_bytes() > room:
+    needed = np.inf if read.streamed else _WORKING_COPIES * source.estimate_bytes()
+    if room is None:
+        room = available_memory() if needed > BATCH_BYTES else BATCH_BYTES
+    if needed > room:
         source.most_threads = max(1, int(room // (_THREAD_BATCHES * batch_bytes)))
         source.room = _DECODERS_SHARE * room
         return StreamedRows(source, read.progress)

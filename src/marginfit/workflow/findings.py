@@ -7,7 +7,7 @@ from marginfit.core.types import Array
 from marginfit.workflow.checks import explained_alone, leak_findings, sentinel_findings
 from marginfit.workflow.encoding import Encoding
 from marginfit.workflow.features import NumberFeature
-from marginfit.workflow.predictor import Predictor, Request
+from marginfit.workflow.predictor import Predictor
 from marginfit.workflow.rows import spread_rows
 from marginfit.workflow.target import ClassTarget, NumberTarget
 
@@ -61,15 +61,15 @@ def interval_findings(
     target: NumberTarget, predictor: Predictor, sample: pa.Table, predicted: Array
 ) -> list[str]:
     """Prediction intervals of least squares that do not hold where predictions are large."""
-    top = np.argsort(predicted)[len(predicted) - len(predicted) // 10 :]
-    if len(top) < _LEAST_TOP_ROWS:
+    if (n_top := len(predicted) // 10) < _LEAST_TOP_ROWS:
         return []
-    table = sample.take(top[spread_rows(len(top), _MOST_TOP_ROWS)])
-    bounds = pa.concat_tables(predictor.predict(table, 0, Request(interval=0.95))[0])
-    y = target.read(table, predictor.encoding.na)
+    top = np.sort(np.argpartition(predicted, -n_top)[-n_top:])
+    table, encoding = sample.take(top[spread_rows(n_top, _MOST_TOP_ROWS)]), predictor.encoding
+    lower, upper = predictor.interval(encoding.matrix(table), 0.95)
+    y = target.read(table, encoding.na)
     # An exact fit misses its empty intervals by rounding alone.
     slack = 1e-9 * np.abs(y).max()
-    missed = (y < bounds["lower"].to_numpy() - slack) | (y > bounds["upper"].to_numpy() + slack)
+    missed = (y < lower - slack) | (y > upper + slack)
     if (covered := 1 - missed.mean()) >= _POOR_COVERAGE:
         return []
     return [

@@ -11,9 +11,9 @@ from marginfit.core.errors import DependentColumnsWarning, InputError
 from marginfit.io.options import ReadOptions
 from marginfit.workflow import findings
 from marginfit.workflow.learning import learn_encoding
-from marginfit.workflow.metrics import ErrorTally
+from marginfit.workflow.metrics import ClassTally, ErrorTally
 from marginfit.workflow.options import TASKS, TableOptions, choose, make_options
-from marginfit.workflow.predictor import Predictor, Request
+from marginfit.workflow.predictor import Predictor
 from marginfit.workflow.profile import Profile, profile_rows, require_references, task_of
 from marginfit.workflow.registry import (
     DEFAULT_MODEL,
@@ -171,14 +171,14 @@ def _judge(model: TableModel, sample: pa.Table) -> None:
     """Score the model on a sample of its own rows, and look for what is wrong with it."""
     encoding, target = model.encoding, model.encoding.target
     predictor = Predictor(encoding, model.estimator, model.temperature, {})
+    predicted = np.concatenate(Rows.of(sample).reduce(predictor.answers_unchecked))
+    y, weight = target.read(sample, encoding.na), encoding.weight(sample)
+    tally: ErrorTally | ClassTally
     if isinstance(target, NumberTarget):
-        output, _ = Rows.of(sample).reduce(predictor.predict, Request())
-        predicted = np.concatenate([table["prediction"].to_numpy() for table in output])
-        y = target.read(sample, encoding.na)
-        tally = ErrorTally.of(y, predicted, encoding.weight(sample), target.low)
+        tally = ErrorTally.of(y, predicted, weight, target.low)
         model.findings += findings.sign_findings(target, predicted, model.n_rows)
         if model.summary is not None and model.summary.df_residual > 0:
             model.findings += findings.interval_findings(target, predictor, sample, predicted)
     else:
-        tally, _ = Rows.of(sample).reduce(predictor.tally)
+        tally = ClassTally.of(y, predicted, weight)
     model.training_scores = Scores.of(tally, encoding)

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
 
 from marginfit.core.types import Array
 
@@ -57,6 +56,14 @@ class ErrorTally(NamedTuple):
         return {"rmse": mean_square**0.5, "mae": self.absolute / self.weight, "r2": r2}
 
 
+def _area_under_curve(is_positive: Array, scores: Array, weight: Array) -> float:
+    """The chance that a positive row scores above a negative one, with ties counting half."""
+    _, ranks = np.unique(scores, return_inverse=True)
+    positive, negative = (np.bincount(ranks, weight * side) for side in (is_positive, ~is_positive))
+    beaten = np.cumsum(negative) - negative / 2
+    return float((positive * beaten).sum() / (positive.sum() * negative.sum()))
+
+
 class ClassTally(NamedTuple):
     """Rows with a target of classes."""
 
@@ -78,10 +85,8 @@ class ClassTally(NamedTuple):
         totals, right = self.confusion.sum(axis=1), np.append(np.diag(self.confusion), 0)
         present = totals > 0
         codes, scores, weight = (np.concatenate(part) for part in zip(*self.ranked, strict=True))
-        areas = [
-            roc_auc_score(codes == code, scores[:, code], sample_weight=weight)
-            for code in np.flatnonzero(present[:-1] & (present.sum() > 1))
-        ]
+        judged = np.flatnonzero(present[:-1] & (present.sum() > 1))
+        areas = [_area_under_curve(codes == code, scores[:, code], weight) for code in judged]
         return {
             "accuracy": float(right.sum() / totals.sum()),
             "balanced-accuracy": float(np.mean(right[present] / totals[present])),

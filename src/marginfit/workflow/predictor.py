@@ -138,6 +138,11 @@ class Predictor(NamedTuple):
             return class_scores(self.estimator, X, shape[1]) if X.shape[0] else np.empty(shape)
         return target.decode(self.estimator.predict(X)) if X.shape[0] else np.empty(0)
 
+    def answers_unchecked(self, piece: pa.Table, first_row: int) -> list[Array]:
+        """The `answers` for a piece of the training rows, in which nothing can be odd."""
+        slices = narrow_slices(piece, self.encoding.dense_width)
+        return [self.answers(self.encoding.matrix(part)) for _, part in slices]
+
     def predict(
         self, piece: pa.Table, first_row: int, request: Request
     ) -> tuple[list[pa.Table], Oddities]:
@@ -153,7 +158,7 @@ class Predictor(NamedTuple):
         if isinstance(target, ClassTarget):
             columns = self._class_columns(target, X, request)
         else:
-            columns = self._number_columns(target, X, request)
+            columns = self._number_columns(X, request)
         output = pa.table(columns)
         if not usable.all():
             output = output.take(pa.array(np.cumsum(usable) - 1, mask=~usable))
@@ -162,13 +167,18 @@ class Predictor(NamedTuple):
             output = output.add_column(position, label, decoded(table[name]))
         return [output], oddities
 
-    def _number_columns(self, target: NumberTarget, X: Matrix, request: Request) -> dict[str, Any]:
+    def interval(self, X: Matrix, level: float) -> Array:
+        """The lower and the upper ends of least squares' prediction intervals."""
+        if not X.shape[0]:
+            return np.empty((2, 0))
+        return self.encoding.target.decode(
+            self.estimator.predict_interval(X, level, "prediction")
+        ).T
+
+    def _number_columns(self, X: Matrix, request: Request) -> dict[str, Any]:
         columns = {"prediction": self.answers(X)}
         if request.interval is not None:
-            bounds = np.empty((0, 2))
-            if X.shape[0]:
-                bounds = self.estimator.predict_interval(X, request.interval, "prediction")
-            columns["lower"], columns["upper"] = target.decode(bounds).T
+            columns["lower"], columns["upper"] = self.interval(X, request.interval)
         return columns
 
     def _class_columns(self, target: ClassTarget, X: Matrix, request: Request) -> dict[str, Any]:

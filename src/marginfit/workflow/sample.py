@@ -15,7 +15,7 @@ from marginfit.workflow.row_filter import RowFilter
 from marginfit.workflow.rows import Rows
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-_CELLS = 2**22
+_CELLS = 2**21
 _ROWS = (10_000, 100_000)
 # A pass draws this many times the rows that it expects to need.
 _MARGIN = 1.25
@@ -34,13 +34,13 @@ class Draw:
 
     def __add__(self, later: "Draw") -> "Draw":
         both = Draw(self.size, self.keys + later.keys, self.tables + later.tables)
-        return both.trimmed() if len(both) > 3 * self.size else both
+        return both.trimmed(self.size) if len(both) > 3 * self.size else both
 
-    def trimmed(self) -> "Draw":
+    def trimmed(self, size: int) -> "Draw":
         """One table of no more than `size` rows."""
         keys, table = np.concatenate(self.keys), pa.concat_tables(self.tables)
-        if len(keys) > self.size:
-            kept = np.sort(np.argpartition(keys, self.size)[: self.size])
+        if len(keys) > size:
+            kept = np.sort(np.argpartition(keys, size)[:size])
             keys, table = keys[kept], table.take(kept)
         return Draw(self.size, (keys,), (table.combine_chunks(),))
 
@@ -82,10 +82,12 @@ def sample_rows(
 ) -> pa.Table:
     """The usable rows, or a sample of many. That takes a pass, unless enough were `drawn`."""
     size = Sampling.of(rows, least).size
-    if rows.table is not None and n_usable <= size:
-        return row_filter.apply(rows.table)[0]
+    if n_usable <= _MARGIN * size:  # Choosing would cost more than it saves.
+        size = n_usable
+        if rows.table is not None:
+            return row_filter.apply(rows.table)[0]
     share = _MARGIN * size / n_usable
-    while drawn is None or len(drawn) < min(size, n_usable):
+    while drawn is None or len(drawn) < size:
         drawn = rows.reduce(draw, row_filter, Sampling(size, share))
         share *= 2
-    return drawn.trimmed().tables[0]
+    return drawn.trimmed(size).tables[0]

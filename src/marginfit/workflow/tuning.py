@@ -24,6 +24,8 @@ _LINEAR_TUNING_ROWS = 50_000
 _MOST_EXACT_KERNEL_ROWS = 500_000
 # Shuffled folds keep numbers for each row, which longer tables and streams should not pay for.
 _MOST_SHUFFLED_ROWS = 200_000
+# Fewer rows in memory are sooner encoded than their terms' moments are.
+_LEAST_SURVEYED_ROWS = 4000
 _DEGREE_RESULTS = ("degrees", "train_mse", "validation_mse")
 _L1_RATIOS = (0.1, 0.5, 0.9)
 
@@ -69,10 +71,13 @@ def _folds(training: Training) -> Any:
 
 def surveyed_folds(n_folds: int, rows: Rows, options: TableOptions) -> int:
     """`n_folds` if a model can be fitted from moments that the survey takes, and otherwise 0."""
-    is_short = rows.n_rows is not None and rows.n_rows <= _MOST_SHUFFLED_ROWS
-    if options.degree is not None or (is_short and rows.table is not None):
+    n_rows = np.inf if rows.n_rows is None else rows.n_rows
+    # Other folds than interleaved ones take a pass over the rows, which also gives their total.
+    is_interleaved = n_rows > _MOST_SHUFFLED_ROWS and not (options.group or options.time)
+    is_small = rows.table is not None and n_rows < _LEAST_SURVEYED_ROWS
+    if options.degree is not None or is_small:
         return 0
-    return 1 if n_folds and (is_short or options.group or options.time) else n_folds
+    return n_folds if n_folds == 1 or is_interleaved else 0
 
 
 def _fit_all_rows(training: Training, estimator: Any) -> None:
