@@ -3,6 +3,7 @@
 import datetime
 import json
 import pickle
+from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from safetensors import safe_open
 from scipy import sparse
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.exceptions import NotFittedError
-from sklearn.model_selection import KFold
+from sklearn.model_selection import KFold, RepeatedKFold
 
 import marginfit as mf
 from marginfit.workflow.model_file import checksum
@@ -100,6 +101,15 @@ def test_splitters_and_random_states_are_settings(reloaded):
     model = mf.LassoCV(cv=folds).fit(X, y)
     copy = reloaded(model)
     np.testing.assert_array_equal(copy.fit(X, y).mse_path_, model.fit(X, y).mse_path_)
+
+
+def test_settings_as_users_give_them_are_kept(reloaded):
+    X, y = np.random.default_rng(0).normal(size=(40, 2)), np.arange(40) % 2
+    folds = RepeatedKFold(n_splits=2, n_repeats=2, random_state=0)
+    ridge = mf.RidgeCV(pd.Series([1.0, 9.0]), cv=folds).fit(X, y)
+    assert (reloaded(ridge).fit(X, y).cv_scores_ == ridge.cv_scores_).all()
+    weighted = mf.SGDClassifier(class_weight=Counter({0: 1, 1: 3})).fit(X, y)
+    assert reloaded(weighted).class_weight == {0: 1, 1: 3}
 
 
 def test_plain_values_keep_their_types(reloaded):

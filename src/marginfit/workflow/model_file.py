@@ -69,7 +69,7 @@ def load(path: PathLike) -> Any:
     InputError
         If the file is missing, truncated, altered, not a model file, or in a newer format.
     """
-    if not os.path.isfile(path):
+    if not os.path.isfile(path := os.path.expanduser(path)):
         raise InputError(f"There is no model file {path}. Make one with `marginfit fit --out`.")
     remedy = "Copy it again, or fit the model again."
     try:

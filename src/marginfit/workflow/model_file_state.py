@@ -39,7 +39,7 @@ def encode(value: Any, tensors: dict[str, Array], path: str) -> Any:
         return {"type": "range", "items": [value.start, value.stop, value.step]}
     if kind in _COLLECTIONS.values():
         return {"type": kind.__name__, "items": encode(list(value), tensors, path)}
-    if kind is dict:
+    if isinstance(value, dict):
         return {"type": "dict", "items": encode([list(p) for p in value.items()], tensors, path)}
     if kind in _MOMENTS_IN_TIME.values():
         return {"type": kind.__name__, "text": value.isoformat()}
@@ -52,14 +52,20 @@ def encode(value: Any, tensors: dict[str, Array], path: str) -> Any:
         return {"type": kind.__name__, "shape": [*map(int, value.shape)], "parts": parts}
     if kind is np.random.RandomState:
         return {"type": "RandomState", "state": encode(value.get_state(), tensors, path)}
+    if isinstance(value, type) and listed_class(value.__name__) is value:
+        return {"type": "class", "class": value.__name__}
     if listed_class(kind.__name__) is kind:
         state = {
             name: encode(item, tensors, f"{path}.{name}") for name, item in _state(value).items()
         }
         return {"type": "object", "class": kind.__name__, "state": state}
+    if hasattr(value, "to_numpy"):  # A data frame's column, given as a setting.
+        return _encode_array(value.to_numpy(), tensors, path)
+    remedy = "If it is a setting that only the fit needed, clear it with set_params; or use pickle."
     raise InputError(
         f"{path} is a {kind.__module__}.{kind.__qualname__}, which a model file cannot hold: it "
-        "keeps marginfit's own models and plain data, never code. Use a built-in setting instead."
+        "keeps marginfit's own models and plain data, never code. "
+        + (remedy if "." in path else "Save the marginfit estimator in it, or use pickle.")
     )
 
 
@@ -113,9 +119,11 @@ def decode(node: Any, tensors: dict[str, Array]) -> Any:
             generator = np.random.RandomState()
             generator.set_state(decode(node["state"], tensors))
             return generator
+        case "class":
+            return _known_class(node["class"])
         case "object":
             state = {name: decode(item, tensors) for name, item in node["state"].items()}
-            return _rebuild(node["class"], state)
+            return _rebuild(_known_class(node["class"]), state)
     if kind in _COLLECTIONS:
         return _COLLECTIONS[kind](decode(node["items"], tensors))
     if kind in _MOMENTS_IN_TIME:
@@ -125,10 +133,13 @@ def decode(node: Any, tensors: dict[str, Array]) -> Any:
     return matrix
 
 
-def _rebuild(name: str, state: dict[str, Any]) -> Any:
-    kind: Any = listed_class(name)
-    if kind is None:
+def _known_class(name: str) -> type:
+    if (kind := listed_class(name)) is None:
         raise ValueError(f"it holds a {name!r}, which is not one of this version's classes")
+    return kind
+
+
+def _rebuild(kind: Any, state: dict[str, Any]) -> Any:
     if hasattr(kind, "_fields"):
         return kind(**state)
     value = object.__new__(kind)
