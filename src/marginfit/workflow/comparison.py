@@ -1,5 +1,6 @@
 """Which models suit a table, and which of them to recommend."""
 
+import sys
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -77,7 +78,10 @@ def compare(
     metric = _deciding_metric(metric, profile)
     whole = Training.prepare(rows, profile, Style(standardise=False))
     if whole.n_rows < 2 * n_folds:
-        raise InputError(f"{n_folds} folds need {2 * n_folds} rows, and there are {whole.n_rows}.")
+        raise InputError(
+            f"{n_folds} folds need {2 * n_folds} rows, and there are {whole.n_rows}. "
+            "Give fewer --folds, or more rows."
+        )
     candidates, skipped = _candidates(whole, asked, metric, n_folds)
     table, _ = profile.row_filter.apply(rows.table)
     splits = make_splits(whole.fold_keys(table), settings.seed, n_folds)
@@ -99,7 +103,8 @@ def compare(
     )
     if refit:
         _, model, own = next(each for each in candidates if each.name == recommended)
-        comparison.model = fit_profile(rows, profile._replace(options=own), model, verbose)
+        has_bar = verbose and sys.stderr.isatty()
+        comparison.model = fit_profile(rows, profile._replace(options=own), model, has_bar)
     return comparison
 
 
@@ -142,6 +147,11 @@ def _candidates(
         else:
             degree = (given.degree or "auto") if name == _POLYNOMIAL else None
             candidates.append(Candidate(name, model, replace(given, degree=degree)))
+    if given.degree is not None and all(each.name != _POLYNOMIAL for each in candidates):
+        raise InputError(
+            "In compare, --degree is that of the model polynomial, which predicts amounts. "
+            "Name it in --models, or leave --degree out."
+        )
     # The median is the constant with the least absolute error.
     if metric == "mae":
         candidates[0] = candidates[0]._replace(model="median")
