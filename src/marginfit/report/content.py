@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from marginfit.stats.render import Heading, Part, Table, number
+from marginfit.workflow.metrics import METRICS
 
 MOST_ROWS_PLOTTED = 14
 
@@ -51,6 +52,11 @@ class Content:
 def amount(value: float) -> str:
     """A number for a sentence: three digits, and no exponent at everyday sizes."""
     return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else number(value, 3)
+
+
+def score_text(metric: str, value: float) -> str:
+    """A share to three decimals, or an error as an amount."""
+    return f"{value:z.3f}" if METRICS[metric].sign > 0 else amount(value)
 
 
 def listings_of(parts: Sequence[Part], guides: dict[str, tuple[str, str]]) -> list[Listing]:

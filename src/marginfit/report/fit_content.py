@@ -9,7 +9,7 @@ import numpy as np
 from marginfit.core.types import Array
 from marginfit.io.options import ReadOptions
 from marginfit.report import fit_findings, plot
-from marginfit.report.content import MOST_ROWS_PLOTTED, Content, Picture, amount, listings_of
+from marginfit.report.content import MOST_ROWS_PLOTTED, Content, Picture, listings_of, score_text
 from marginfit.report.plot.fitted import linear_part
 from marginfit.report.plot.slopes import MOST_SHUFFLED_COLUMNS, bars, reliance_of
 from marginfit.report.plot.style import MOST_POINTS, short
@@ -88,8 +88,7 @@ def fit_content(model: TableModel, data: Any, read: ReadOptions | None) -> Conte
     parts += _check_tables(model, subject)
     figures = {"rows": f"{model.n_rows:,}"}
     for name, value in (model.training_scores.metrics if model.training_scores else {}).items():
-        text = f"{value:z.3f}" if METRICS[name].sign > 0 else amount(value)
-        figures[f"training {METRICS[name].title}"] = text
+        figures[f"training {METRICS[name].title}"] = score_text(name, value)
     listings = listings_of(parts, _GUIDES)
     return Content(model.title, figures, findings, warnings, pictures, listings, notes)
 

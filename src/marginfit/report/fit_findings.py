@@ -49,7 +49,11 @@ def _held_out_rmse(model: TableModel) -> float | None:
 def _held_out(model: TableModel) -> list[str]:
     if "mean_test_score" in (search := model.search or {}):
         best = np.nanmax(search["mean_test_score"])
-        score = f"R² was {best:.3f}" if model.classes is None else f"accuracy was {best:.1%}"
+        if model.classes is None:
+            score = f"the R² of {model.encoding.target.label!r} was {best:.3f}"
+        else:
+            weighted = "class-weighted " * (model.options.class_weight is not None)
+            score = f"{weighted}accuracy was {best:.1%}"
     elif (error := _held_out_rmse(model)) is not None:
         score = f"the RMSE of {model.encoding.target.label!r} was {amount(error)}"
     else:

@@ -18,8 +18,8 @@ from marginfit.report.content import (
     Content,
     Listing,
     Picture,
-    amount,
     listings_of,
+    score_text,
 )
 from marginfit.report.plot.geometry import placed
 from marginfit.report.plot.slopes import bars
@@ -29,8 +29,9 @@ from marginfit.workflow.cells import numbers
 from marginfit.workflow.comparison_result import Comparison
 from marginfit.workflow.inspection_result import Inspection
 from marginfit.workflow.metrics import METRICS
+from marginfit.workflow.row_filter import RowFilter
+from marginfit.workflow.sample import sample_rows
 from marginfit.workflow.sources import as_rows
-from marginfit.workflow.survey import Questions, RowFilter, sample_rows, survey
 from marginfit.workflow.wording import count, quoted, series
 
 _MOST_CORRELATED = 12
@@ -51,9 +52,7 @@ def comparison_content(result: Comparison) -> Content:
     chosen = next(each for each in result.results if each.name == result.recommended)
     figures = {"recommended": result.recommended}
     for name in result.metrics:
-        mean = chosen.mean(name)
-        text = f"{mean:z.3f}" if METRICS[name].sign > 0 else amount(mean)
-        figures[f"held-out {METRICS[name].title}"] = text
+        figures[f"held-out {METRICS[name].title}"] = score_text(name, chosen.mean(name))
     guide = "Where two models' bars overlap, the data hardly tells them apart."
     pictures = [
         Picture(
@@ -165,7 +164,7 @@ def _scatters(
         for name in (target, *names)
     }
     rows = as_rows(data, replace(read, columns=tuple(types), types=types))
-    sample: pa.Table = sample_rows(rows, RowFilter(), survey(rows, RowFilter(), Questions({}, {})))
+    sample: pa.Table = sample_rows(rows, RowFilter(), result.n_rows)
 
     def cells(name: str) -> Array:
         # Marks for missing values, such as -200, lie outside the range that inspection found.

@@ -23,14 +23,14 @@ from marginfit.workflow.checks import (
 from marginfit.workflow.findings import fewer_rows
 from marginfit.workflow.inspection_result import ColumnFacts, Inspection
 from marginfit.workflow.options import TableOptions, make_options
+from marginfit.workflow.row_filter import RowFilter
 from marginfit.workflow.rows import Rows, narrow_slices
+from marginfit.workflow.sample import Sampling, sample_rows
 from marginfit.workflow.sources import training_rows
 from marginfit.workflow.survey import (
     MOST_LEVELS,
     Questions,
-    RowFilter,
     Survey,
-    sample_rows,
     survey,
 )
 from marginfit.workflow.wording import count, quoted
@@ -115,6 +115,8 @@ def inspect_table(
     asked = Questions(
         {n: False for n in kinds if n not in texts}, dict.fromkeys(texts, MOST_LEVELS)
     )
+    if rows.table is None:
+        asked = asked._replace(sampling=Sampling.of(rows))
     found = survey(rows, everything, asked)
     if not (found.n_rows and kinds):
         raise InputError("The table has no rows, or no columns, to inspect.")
@@ -129,7 +131,7 @@ def inspect_table(
         result.findings.append(f"Infinite values in {quoted(endless)}: correct them, or use --na.")
     varying = [n for n, s in found.numbers.items() if s.low < s.high and n not in endless]
     least = 0 if rows.table is None else _MOST_RANKED_CELLS // len(rows.schema)
-    sample = sample_rows(rows, everything, found, least)
+    sample = sample_rows(rows, everything, found.n_rows, least, found.drawn)
     few = fewer_rows(sample)
     plain = {name: numbers(few, name, settings.na) for name in varying if kinds[name] == "number"}
     result.findings += sentinel_findings(plain)
@@ -218,10 +220,8 @@ def _explain(result: Inspection, table: pa.Table, target: str, options: TableOpt
     has_classes = result.columns[target].kind == "text"
     y = cells(target)
     known = ~is_missing(table, target, options.na) & np.isfinite(y)
-    if (
-        known.sum() < ROWS_IN_A_BIN
-    ):  # Too few to judge, which is not the same as explaining nothing.
-        return
+    if known.sum() < ROWS_IN_A_BIN:
+        return  # Too few to judge, which is not the same as explaining nothing.
     others = (name for name in result.columns if name != target)
     shares = {name: explained_alone(cells(name)[known], y[known], has_classes) for name in others}
     for name, share in shares.items():

@@ -1,5 +1,6 @@
 """What `inspect_table` returns."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -62,11 +63,11 @@ class ColumnFacts:
         return {"type": facts.pop("kind"), **facts}
 
 
-_STATISTICS = {
-    "pearson": ("Pearson", "z.3f"),
-    "spearman": ("Spearman", "z.3f"),
-    "explains": ("explains", ".0%"),
-    "vif": ("VIF", ".3g"),
+_STATISTICS: dict[str, tuple[str, Callable[[float], str]]] = {
+    "pearson": ("Pearson", "{:z.3f}".format),
+    "spearman": ("Spearman", "{:z.3f}".format),
+    "explains": ("explains", "{:.0%}".format),
+    "vif": ("VIF", lambda vif: f"{vif:,.0f}" if 100 <= vif < 1e6 else f"{vif:.3g}"),
 }
 
 
@@ -116,7 +117,7 @@ class Inspection(Rendered):
         def line(name: str) -> list[str]:
             facts = self.columns[name]
             found = ((getattr(facts, key), _STATISTICS[key][1]) for key in shown)
-            cells = ("" if value is None else format(value, form) for value, form in found)
+            cells = ("" if value is None else form(value) for value, form in found)
             return [name, facts.kind, facts.values(), f"{facts.missing:,}", *cells]
 
         header = ["column", "type", "values", "missing", *(_STATISTICS[key][0] for key in shown)]
