@@ -1,4 +1,5 @@
 import multiprocessing
+import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +9,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import marginfit as mf
-from marginfit.core.threads import checkpoint, map_tasks, thread_count, use_threads
+from marginfit.core.threads import checkpoint, interruptibly, map_tasks, thread_count, use_threads
 
 
 def slopes(seed=0):
@@ -57,3 +58,23 @@ def test_an_interrupt_stops_the_other_tasks():
         map_tasks(task, range(4))
     assert map_tasks(abs, [-1, -2, -3]) == [1, 2, 3]
     assert not finished
+
+
+@pytest.mark.parametrize("n_tasks", [1, 2], ids=["alone", "in tasks"])
+def test_ctrl_c_lands_while_a_long_call_goes_on(n_tasks):
+    released, finished = threading.Event(), []
+
+    def long_call(index):
+        if index == 0:
+            signal.raise_signal(signal.SIGINT)
+        finished.append(released.wait(30))
+
+    with pytest.raises(KeyboardInterrupt):
+        map_tasks(lambda index: interruptibly(lambda: long_call(index)), range(n_tasks))
+    assert not finished
+    released.set()
+
+
+def test_a_long_call_keeps_its_callers_settings_and_errors():
+    with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
+        interruptibly(lambda: np.ones(1) / 0)
