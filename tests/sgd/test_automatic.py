@@ -200,3 +200,11 @@ def test_partial_fit_needs_to_know_the_classes():
         mf.SGDClassifier().partial_fit(X, y > 140)
     with pytest.raises(mf.InputError, match="holds 2"):
         mf.SGDClassifier().partial_fit(X[:2], [0, 2], classes=[0, 1])
+
+
+def test_a_fixed_number_of_epochs_keeps_making_progress():
+    rng = np.random.default_rng(0)
+    X = 0.3 * rng.standard_normal((300, 150)) + rng.standard_normal((300, 1))
+    y = X[:, :5].sum(axis=1) + rng.standard_normal(300)
+    model = mf.SGDRegressor(max_iter=1000, tol=None, random_state=0).fit(X, y)
+    assert ridge_excess(model, X, y) < 0.01

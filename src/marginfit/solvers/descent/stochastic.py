@@ -21,6 +21,7 @@ from marginfit.solvers.descent.walk import Walk
 
 _BOLDNESS = 40.0
 _GROW, _SHRINK = 3.0, 0.4
+_SLOWEST_DECAY = 0.75
 _NOISE_PER_PROGRESS = 10.0
 # An epoch this much worse than the start is taken again, from the best model so far.
 _LOST = 10.0
@@ -94,12 +95,15 @@ class Epochs:
         problem, size = monitor.problem, monitor.plan.batch_size or n_rows
         longest = 1 / (largest * (1 - 1 / size)) if size > 1 else np.inf
         previous, may_grow = monitor.reference, [True] * problem.n_models
+        is_judged = monitor.plan.tol is not None
         for epoch in count():
             if epoch % _EPOCHS_PER_DOUBLING == 0:
-                is_judged = monitor.plan.tol is not None
                 passes = passes_per_epoch(basis, n_rows, size, epoch) if is_judged else 1
             if epoch == 0:
-                sizes = np.full(len(previous), natural_step(basis, largest, size, passes * n_rows))
+                first = natural_step(basis, largest, size, passes * n_rows)
+                sizes = np.full(len(previous), first)
+            # Epochs that never stop or lengthen need steps that can still add up to a distance.
+            shortest = 0.0 if is_judged else first / (1 + epoch) ** _SLOWEST_DECAY
             walk.set_steps(sizes, problem, size, _MEMORY_EPOCHS * passes * n_rows / size)
             running, _ = self._take(passes)
             walk.average_from = 0.0  # Only the first epoch has a start to forget.
@@ -111,7 +115,7 @@ class Epochs:
                 noise, progress = running[k] - losses[k], previous[k] - objective[k]
                 if monitor.training[k].stale:
                     may_grow[k] = False
-                    sizes[k] *= _SHRINK
+                    sizes[k] = max(_SHRINK * sizes[k], min(sizes[k], shortest))
                 elif may_grow[k] and epoch > 0 and noise < _NOISE_PER_PROGRESS * progress:
                     sizes[k] = min(_GROW * sizes[k], longest)
                 if not objective[k] <= _LOST * monitor.reference[k]:
