@@ -17,6 +17,7 @@ from sklearn.model_selection import cross_val_score
 from sklearn.utils.estimator_checks import check_estimator
 
 from marginfit import SVC, SVCCV, SVR, SVRCV, InputError, load, save
+from marginfit.estimators import kernel_scores
 
 
 def outputs(model, X):
@@ -249,3 +250,31 @@ def test_ctrl_c_ends_a_long_fit(n_classes):
 def test_the_progress_bar_shows_the_gap(capsys):
     SVC(verbose=True).fit(*curved(1000))
     assert "gap" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("n_classes", [2, 5])
+@pytest.mark.parametrize("C", [1.0, 1e7], ids=["dual solver", "linear solver"])
+@pytest.mark.parametrize("most_dense", [0, 10**6])
+def test_a_linear_kernel_on_sparse_rows_has_sparse_slopes(n_classes, C, most_dense, monkeypatch):
+    monkeypatch.setattr(kernel_scores, "_MOST_DENSE_SLOPES", most_dense)
+    rng = np.random.default_rng(0)
+    X, y = sparse.random_array((60, 90), density=0.2, format="csr", rng=rng), np.arange(60)
+    settings = {"kernel": "linear", "C": C, "tol": 1e-9, "decision_function_shape": "ovo"}
+    model, dense = (SVC(**settings).fit(rows, y % n_classes) for rows in (X, X.toarray()))
+    np.testing.assert_allclose(model.coef_.toarray(), dense.coef_, atol=1e-4)
+    for rows in (X, X.toarray()):
+        expected = dense.decision_function(rows)
+        np.testing.assert_allclose(model.decision_function(rows), expected, atol=1e-4)
+    X.data[0] = np.nan
+    with pytest.raises(InputError, match="NaN in row 0"):
+        model.predict(X)
+
+
+def test_values_whose_variance_overflows_are_refused():
+    with pytest.raises(InputError, match="overflow"):
+        SVC().fit([[1e308], [1e307], [0.0]], [0, 1, 0])
+
+
+@pytest.mark.parametrize("kind", [SVC, SVR])
+def test_scikit_learns_checks_of_a_precomputed_kernel(kind):
+    check_estimator(kind(kernel="precomputed", tol=1e-12), on_skip=None)

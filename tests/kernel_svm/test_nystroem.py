@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from kernel_svm.oracles import curved, kernel_matrix
 from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics.pairwise import rbf_kernel
 from support import in_batches
 
 from marginfit import SVC, SVR, InputError
@@ -55,3 +57,19 @@ def test_a_stream_is_never_approximated_unasked():
         SVC().fit(stream)
     with pytest.raises(InputError, match="probability=True needs the rows in memory"):
         SVC(n_components=5, probability=True).fit(stream)
+
+
+def test_a_precomputed_kernel_has_the_same_map():
+    X = np.random.default_rng(0).standard_normal((200, 3))
+    y, gram = np.digitize(X[:, 0] * X[:, 1], [-0.3, 0.3]), rbf_kernel(X, gamma=0.4)
+    settings = {"n_components": 40, "tol": 1e-10, "decision_function_shape": "ovo"}
+    given = SVC(kernel="precomputed", **settings).fit(gram, y).decision_function(gram)
+    computed = SVC(gamma=0.4, **settings).fit(X, y).decision_function(X)
+    np.testing.assert_allclose(given, computed, atol=1e-4)
+
+
+def test_an_indefinite_map_is_not_certified():
+    X = np.random.default_rng(0).standard_normal((200, 3))
+    with pytest.warns(ConvergenceWarning, match="indefinite"):
+        model = SVC(kernel="sigmoid", n_components=40).fit(X, X[:, 0] > 0)
+    assert model.score(X, X[:, 0] > 0) > 0.95

@@ -151,3 +151,12 @@ def test_a_model_file_keeps_the_geometry(tmp_path):
     loaded = mf.load(tmp_path / "model.mfit")
     np.testing.assert_array_equal(loaded.dual_coef_, model.dual_coef_)
     np.testing.assert_array_equal(loaded.predict(X), model.predict(X))
+
+
+def test_sparse_slopes_predict_and_resume():
+    model = LinearSVC(penalty="l1", C=0.05, warm_start=True).fit(X, y)
+    scores, margin = model.decision_function(X), model.margin_
+    assert model.sparsify().coef_.nnz < 12
+    np.testing.assert_allclose(model.decision_function(X), scores)
+    np.testing.assert_array_equal(model.margin_, margin)
+    assert model.fit(X, y).n_iter_ == 0

@@ -42,11 +42,15 @@ def take_rows(X: Any, rows: Array) -> Any:
 def scale_gamma(design: Design) -> float:
     """1 / (columns × the weighted variance of all entries of X), or 1 if they are all equal."""
     counts, means, squares = np.array(design.reduce(_spread)).T
-    mean = counts @ means / counts.sum()
-    variance = (squares.sum() + counts @ (means - mean) ** 2) / counts.sum()
+    with np.errstate(over="ignore", invalid="ignore"):
+        mean = counts @ means / counts.sum()
+        variance = (squares.sum() + counts @ (means - mean) ** 2) / counts.sum()
+    if not variance < np.inf:
+        raise InputError("The squares of the values in X overflow. Rescale them.")
     return float(1 / (design.n_columns * variance)) if variance > 0 else 1.0
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def _spread(block: Block) -> list[tuple[float, float, float]]:
     """For each piece, the weight of its entries, their mean and their squares about it."""
     parts = []
@@ -109,7 +113,7 @@ class Kernel:
     def against(self, B: Any) -> "Basis":
         """K(·, B). For a precomputed kernel, B holds the numbers of the training rows."""
         if self.kind == "precomputed":
-            return _GivenBasis(lambda A: np.asarray(A[:, B], np.float64), len(B))
+            return _GivenBasis(lambda A: np.asarray(A.take(B, axis=1), np.float64), len(B))
         if callable(function := self.kind):
             return _GivenBasis(lambda A: _call(function, A, B), count_rows(B))
         return _ComputedBasis(self._layout(B))

@@ -32,7 +32,7 @@ def _add_stored_rows(matrix: Array, rows: Array, columns: Array, coef: Array, su
 
 
 @jit_fast
-def gather_tile(matrix: Array, rows: Array, columns: Array, tile: Array) -> None:
+def _gather_tile(matrix: Array, rows: Array, columns: Array, tile: Array) -> None:
     """Copy matrix[rows, columns] into a tile, and pad it with zeros."""
     for place in range(len(rows)):
         source, line = matrix[rows[place]], tile[place]
@@ -45,7 +45,7 @@ def gather_tile(matrix: Array, rows: Array, columns: Array, tile: Array) -> None
 def _read_tile(matrix: Array, rows: Array, columns: Array, dtype: Any) -> Array:
     tile = blank_tile(len(rows), len(columns), dtype)
     map_tasks(
-        lambda piece: gather_tile(matrix, rows[piece], columns, tile[piece]),
+        lambda piece: _gather_tile(matrix, rows[piece], columns, tile[piece]),
         split_range(len(rows), task_count(2 * _READING_COST * tile.size)),
     )
     return tile

@@ -5,13 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from marginfit.core import lapack
 from marginfit.core.design import Block, Design
 from marginfit.core.kernel import Kernel
 from marginfit.core.memory import require_memory
+from marginfit.core.threads import interruptibly
 from marginfit.core.types import Array, Matrix
 
-# Directions with less than this share of the largest eigenvalue are rounding.
-_LEAST_EIGENVALUE = 1e-12
+# Directions below the first share of the largest are rounding; negative ones beyond the second
+# are not.
+_LEAST_SHARE, _NEGATIVE = 1e-10, 1e-6
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,7 @@ class NystroemMap:
     """x ↦ K(x, landmarks) @ projection, where the projection whitens K(landmarks, landmarks)."""
 
     kernel: Kernel
-    landmarks: Matrix
+    landmarks: Matrix  # For a precomputed kernel, their row numbers.
     projection: Array
     # False if the landmarks showed the kernel to be indefinite. Its negative part is left out.
     definite: bool
@@ -88,12 +91,31 @@ class NystroemMap:
         return block._replace(X=features)
 
 
-def nystroem_map(kernel: Kernel, landmarks: Matrix) -> NystroemMap:
+def nystroem_map(kernel: Kernel, landmarks: Landmarks) -> NystroemMap:
     """The map through the given rows."""
-    size = landmarks.shape[0]
+    size = len(landmarks.rows)
     require_memory(40 * size**2, f"A Nyström map of {size:,} landmarks", "Lower n_components.")
-    values, vectors = np.linalg.eigh(kernel.against(landmarks).tile(landmarks))
-    largest = max(values[-1], np.finfo(float).tiny)
-    kept = values > _LEAST_EIGENVALUE * largest
-    projection = vectors[:, kept] / np.sqrt(values[kept]) if kept.any() else np.zeros((size, 1))
-    return NystroemMap(kernel, landmarks, projection, bool(values[0] > -1e-6 * largest))
+    basis = landmarks.rows if kernel.kind == "precomputed" else landmarks.X
+    gram = kernel.against(basis).tile(landmarks.X)
+    projection = _by_cholesky(gram)
+    definite = projection is not None
+    if projection is None:
+        values, vectors = lapack.eigh(gram)
+        largest = max(values[-1], np.finfo(float).tiny)
+        kept, definite = values > _LEAST_SHARE * largest, bool(values[0] > -_NEGATIVE * largest)
+        projection = vectors[:, kept] / np.sqrt(values[kept]) if kept.any() else np.zeros((size, 1))
+    return NystroemMap(kernel, basis, projection, definite)
+
+
+def _by_cholesky(gram: Array) -> Array | None:
+    """A projection that whitens the independent landmarks, or None if the others do not follow."""
+    if not (largest := gram.diagonal().max()) > 0:
+        return None
+    factor, pivots, rank, _ = lapack.dpstrf(gram, _LEAST_SHARE * largest)
+    kept, others, explained = pivots[:rank] - 1, pivots[rank:] - 1, factor[:rank, rank:]
+    products = interruptibly(lambda: explained.T @ explained, explained.size * len(others))
+    if np.abs(gram[np.ix_(others, others)] - products).max(initial=0.0) > _NEGATIVE * largest:
+        return None
+    projection = np.zeros((len(gram), rank))
+    projection[kept] = np.triu(lapack.dtrtri(factor[:rank, :rank])[0])
+    return projection

@@ -1,11 +1,9 @@
-"""What SVC, SVR and their searches share: settings, the choice of a trainer, and evaluation."""
+"""What SVC, SVR and their searches share: settings, the choice of a trainer, and the results."""
 
 import math
-from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy import sparse
@@ -14,15 +12,13 @@ from sklearn.utils import Tags, check_random_state
 from marginfit.core.certificate import warn_unless_converged
 from marginfit.core.design import ArrayDesign, Design
 from marginfit.core.errors import InputError
-from marginfit.core.inputs import check_features, require_in_memory
-from marginfit.core.kernel import KERNELS, Basis, Kernel, count_rows, scale_gamma, take_rows
+from marginfit.core.inputs import require_in_memory
+from marginfit.core.kernel import KERNELS, Kernel, count_rows, scale_gamma, take_rows
 from marginfit.core.memory import available_memory, require_memory
 from marginfit.core.nystroem import Landmarks, NystroemMap, choose_landmarks, nystroem_map
-from marginfit.core.products import linear_predictions
 from marginfit.core.progress import progress
 from marginfit.core.threads import serial_blas, use_threads
-from marginfit.core.types import Array, Matrix
-from marginfit.estimators.linear import CertifiedEstimator
+from marginfit.estimators.kernel_scores import KernelScorer
 from marginfit.estimators.margin import margin_width
 from marginfit.estimators.parameters import (
     check_choice,
@@ -33,14 +29,12 @@ from marginfit.estimators.parameters import (
 )
 from marginfit.solvers.kernel.dual import Stopping
 from marginfit.solvers.kernel.exact import ExactTrainer
-from marginfit.solvers.kernel.linear import LinearTrainer, solve_in_passes
-from marginfit.solvers.kernel.machine import Machine, Task, Trainer, make_task, pair_scores
+from marginfit.solvers.kernel.linear import LinearTrainer, solve_in_passes, suits_dual
+from marginfit.solvers.kernel.machine import Machine, Task, Trainer, make_task, pair_slopes
 from marginfit.solvers.margin_problem import MarginProblem
 
-# With few rows and a mild C‖x‖², the dual solver beats the linear ones on a linear kernel.
-_FEW_ROWS, _MILD = 192, 1e3
-# The support vectors of each fitted estimator, and their form for the compiled loop.
-_BASES: WeakKeyDictionary[Any, tuple[Any, Kernel, Basis]] = WeakKeyDictionary()
+# Beside X, a row takes about this much in the task, the solver and the result.
+_BYTES_PER_ROW = 200
 
 
 class Training(NamedTuple):
@@ -57,20 +51,14 @@ class Training(NamedTuple):
         """All rows, of a design in memory."""
         design = self.design
         assert isinstance(design, ArrayDesign)
+        job = f"A kernel machine on {design.n_rows:,} rows"
+        require_memory(_BYTES_PER_ROW * design.n_rows, job, "Fit a sample of the rows.")
         return make_task(np.arange(design.n_rows), design.y[:, 0], design.weight, self.epsilon)
 
 
-def is_finite(X: Matrix) -> bool:
-    """Whether X has no NaN or infinity."""
-    return bool(np.isfinite(X if isinstance(X, np.ndarray) else X.data).all())
+class KernelMachine(KernelScorer):
+    """An estimator that finds its support vectors and their coefficients."""
 
-
-class KernelMachine(CertifiedEstimator):
-    """An estimator whose scores are sums of kernel values with its support vectors."""
-
-    kernel: Any
-    degree: int
-    coef0: float
     shrinking: bool
     tol: float
     cache_size: float
@@ -78,7 +66,6 @@ class KernelMachine(CertifiedEstimator):
     max_iter: int | None
     n_components: int | None
     random_state: Any
-    n_jobs: int | None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -99,8 +86,8 @@ class KernelMachine(CertifiedEstimator):
         if self.n_components is None:
             remedy = "Set n_components, such as 1000, to train on a Nyström map."
             require_in_memory(X, "An exact kernel machine", remedy)
-        elif check_count("n_components", self.n_components) and self.kernel == "precomputed":
-            raise InputError("n_components needs a kernel to compute, not a precomputed one.")
+        else:
+            check_count("n_components", self.n_components)
 
     def _stopping(self) -> Stopping:
         limit = None if self.max_iter in (None, -1) else check_count("max_iter", self.max_iter, 0)
@@ -142,9 +129,6 @@ class KernelMachine(CertifiedEstimator):
     def _uses_gamma(self) -> bool:
         return isinstance(self.kernel, str) and self.kernel not in ("linear", "precomputed")
 
-    def _kernel(self, gamma: float) -> Kernel:
-        return Kernel(self.kernel, gamma, int(self.degree), float(self.coef0))
-
     def _landmarks(self, training: Training) -> Landmarks:
         assert self.n_components is not None
         landmarks = choose_landmarks(training.design, self.n_components, self._seed())
@@ -168,14 +152,15 @@ class KernelMachine(CertifiedEstimator):
                 "Lower n_components, or use a sample of the rows.",
             )
             return LinearTrainer(features.features(X), with_dual=False)
-        if kernel.kind == "linear":
-            few = X.shape[0] <= _FEW_ROWS * training.n_classes and isinstance(X, np.ndarray)
-            if not (few and largest_C * np.einsum("ij,ij->i", X, X).max() <= _MILD):
-                return LinearTrainer(X, with_dual=not searching)
+        if kernel.kind == "linear" and not suits_dual(X, training.n_classes, largest_C):
+            return LinearTrainer(X, with_dual=not searching)
         cache_bytes = 2**20 * self.cache_size
         if cache_bytes > 2**28:
             cache_bytes = min(cache_bytes, available_memory() / 2)
-        reused = searching or getattr(self, "probability", False)
+        # Reading values beats computing them again for five folds only if the rows are long.
+        reused = searching or (
+            getattr(self, "probability", False) and training.design.n_columns > 90
+        )
         return ExactTrainer(kernel.gram(X, cache_bytes, reused), cache_bytes)
 
     def _fit(self, training: Training, C: float, gamma: Any) -> None:
@@ -203,7 +188,7 @@ class KernelMachine(CertifiedEstimator):
         features = landmarks = None
         if self.n_components is not None:
             landmarks = self._landmarks(training)
-            features = nystroem_map(kernel, landmarks.X)
+            features = nystroem_map(kernel, landmarks)
         if features is not None and not self._holds_features(training, features):
             positive = 1 if training.epsilon is None else None
             problem = MarginProblem(C, positive, training.epsilon or 0.0)
@@ -223,6 +208,8 @@ class KernelMachine(CertifiedEstimator):
             return machine
         assert machine.weights is not None
         self.support_, self.support_vectors_ = landmarks.rows, landmarks.X.astype(np.float64)
+        if self.kernel == "precomputed":
+            self.support_vectors_ = np.empty((0, 0))
         self.dual_coef_ = machine.weights @ features.projection.T
         self.n_support_ = np.array([len(landmarks.rows)], np.int32)
         if training.epsilon is None:
@@ -262,48 +249,12 @@ class KernelMachine(CertifiedEstimator):
         self.support_vectors_ = vectors
         keeps_sparse = sparse.issparse(vectors) and not callable(self.kernel)
         self.dual_coef_ = type(vectors)(coef) if keeps_sparse else coef
-        if machine.weights is not None:
-            self.coef_ = machine.weights
-        elif self.kernel == "linear":
-            self.coef_ = (
-                coef @ vectors if len(coef) == 1 else pair_scores(vectors.T, coef, starts).T
-            )
-
-    def _basis(self) -> Basis:
-        vectors = self.support_ if self.kernel == "precomputed" else self.support_vectors_
-        kernel, known = self._kernel(self.gamma_), _BASES.get(self)
-        if known is None or known[0] is not vectors or known[1] != kernel:
-            known = _BASES[self] = vectors, kernel, kernel.against(vectors)
-        return known[2]
-
-    def _evaluate(self, X: Any, finish: Callable[[Array], Array]) -> Array:
-        """What `finish` makes of the decision values: a row of them for each row of X."""
-        self._require_fitted()
-        if not callable(self.kernel) or self._on_landmarks:
-            X = check_features(self, X, reset=False)
-            if not is_finite(X):
-                ArrayDesign(
-                    X, column_names=getattr(self, "feature_names_in_", None)
-                ).require_finite()
-            if not isinstance(X, np.ndarray):
-                X = X.toarray() if self.kernel == "precomputed" else X.tocsr()
-        with use_threads(self.n_jobs):
-            if hasattr(self, "coef_"):
-                return finish(linear_predictions(X, self.coef_, self.intercept_))
-            coef, intercepts = self.dual_coef_, self.intercept_
-            coef = coef if isinstance(coef, np.ndarray) else coef.toarray()
-            if len(coef) == 1:
-                return finish(self._basis().product(X, coef[0])[:, None] + intercepts)
-            if self._on_landmarks:
-                return self._basis().map_tiles(
-                    X, lambda tile: finish(tile @ coef.T + intercepts), len(coef)
-                )
-            starts = np.concatenate([[0], np.cumsum(self.n_support_)])
-            return self._basis().map_tiles(
-                X,
-                lambda tile: finish(pair_scores(tile, coef, starts) + intercepts),
-                4 * len(intercepts),
-            )
+        if self.kernel == "linear":
+            slopes = machine.weights
+            slopes = pair_slopes(vectors, coef, starts) if slopes is None else slopes
+            self.coef_ = type(vectors)(slopes) if keeps_sparse else slopes
+            if keeps_sparse:  # Predictions use a copy, which would not follow an edit.
+                self.coef_.data.flags.writeable = False
 
 
 def _feature_bytes(training: Training, features: NystroemMap) -> int:

@@ -67,7 +67,7 @@ class _KernelSearch(KernelMachine):
                 if gamma not in latest:
                     latest.clear()  # All folds of one gamma come before the next.
                     kernel = self._kernel(gamma)
-                    features = None if landmarks is None else nystroem_map(kernel, landmarks.X)
+                    features = None if landmarks is None else nystroem_map(kernel, landmarks)
                     trainer = self._trainer(training, kernel, Cs.max(), features, searching=True)
                     latest[gamma] = trainer, None
                 trainer, seed = latest[gamma]

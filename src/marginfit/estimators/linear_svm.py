@@ -23,6 +23,7 @@ from marginfit.estimators.parameters import (
     check_jobs,
     check_number,
 )
+from marginfit.estimators.sparse_coefficients import SparseCoefficients
 from marginfit.solvers.linear_svm import solve_linear_svms
 from marginfit.solvers.margin_problem import MarginProblem, MarginSolution
 
@@ -48,7 +49,10 @@ class LinearMachine(LinearModel):
             solutions = solve_linear_svms(
                 design, problems, tol, max_iter, starts, in_memory, advance
             )
-        coef = np.array([solution.coef for solution in solutions])
+        # In Fortran order, as scikit-learn's are, the slopes multiply sparse rows without a copy.
+        order: Any = "F" if isinstance(design, ArrayDesign) and design.is_sparse else "C"
+        slopes = [solution.coef for solution in solutions]
+        coef = slopes[0][None] if len(slopes) == 1 else np.array(slopes, order=order)
         self.coef_ = coef[0] if problems[0].positive is None else coef
         intercept = np.array([solution.intercept for solution in solutions])
         self.intercept_ = intercept if problems[0].fit_intercept else 0.0
@@ -62,11 +66,14 @@ class LinearMachine(LinearModel):
         remedy = "Raise max_iter." if stopped else "Standardise the columns, or lower C."
         warn_unless_converged(self.certificate_, tol, remedy)
 
+    def _dense_coef(self) -> Array:
+        return self.coef_
+
     def _starts(self, design: Design, n_problems: int) -> list[MarginSolution] | None:
         """The last fit, if its shape suits these problems."""
         if not self.__sklearn_is_fitted__():
             return None
-        coef = np.atleast_2d(self.coef_)
+        coef = np.atleast_2d(self._dense_coef())
         if coef.shape != (n_problems, design.n_columns):
             return None
         intercept = np.broadcast_to(self.intercept_, n_problems)
@@ -103,7 +110,7 @@ class LinearMachine(LinearModel):
     def margin_(self) -> Any:
         """2/‖w‖, the width of the margin: a float, or an array for more than two classes."""
         self._require_fitted()
-        return margin_width(np.square(self.coef_).sum(axis=-1))
+        return margin_width(np.square(self._dense_coef()).sum(axis=-1))
 
 
 class LinearMachineClassifier(MarginMixin, LinearClassifier, LinearMachine):
@@ -165,7 +172,7 @@ class LinearMachineRegressor(TubeMixin, LinearRegressor, LinearMachine):
         return self
 
 
-class LinearSVC(LinearMachineClassifier):
+class LinearSVC(SparseCoefficients, LinearMachineClassifier):
     """A linear support vector classifier: minimises ½‖w‖² + C Σ s·loss, one class against the rest.
 
     Parameters

@@ -3,7 +3,6 @@
 A model supplies only its path. Folds, scores and `cv_results_` are those of `GridSearchCV`.
 """
 
-import inspect
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,8 +16,9 @@ from sklearn.metrics import check_scoring, r2_score
 from sklearn.model_selection import ParameterGrid, check_cv
 
 from marginfit.core.errors import InputError
+from marginfit.core.memory import require_memory
 from marginfit.core.progress import progress
-from marginfit.core.threads import map_tasks
+from marginfit.core.threads import map_tasks, thread_count
 from marginfit.core.types import Array, Matrix
 from marginfit.estimators.parameters import check_number
 
@@ -106,18 +106,18 @@ def choose_scorer(estimator: Any, weighted: bool) -> Scorer:
             f"The 'scoring' parameter must be None, a name or a callable. Got {scoring!r}."
         )
     scorer = check_scoring(estimator, scoring)
-    if weighted and not _takes_weights(scorer):
-        warnings.warn(f"The scoring {scorer} takes no sample_weight.", stacklevel=4)
-        weighted = False
-    if weighted:
-        return lambda model, X, y, weight: scorer(model, X, y, sample_weight=weight)
-    return lambda model, X, y, weight: scorer(model, X, y)
 
+    def score(model: Any, X: Matrix, y: Array, weight: Array | None) -> float:
+        if weighted:
+            try:
+                return scorer(model, X, y, sample_weight=weight)
+            except TypeError as error:
+                if "sample_weight" not in str(error):
+                    raise
+            warnings.warn(f"The scoring {scorer} takes no sample_weight.", stacklevel=2)
+        return scorer(model, X, y)
 
-def _takes_weights(scorer: Any) -> bool:
-    if hasattr(scorer, "get_metadata_routing"):
-        return "sample_weight" in scorer.get_metadata_routing().score.requests
-    return "sample_weight" in inspect.signature(scorer).parameters
+    return score
 
 
 def search(
@@ -143,6 +143,9 @@ def search(
     splits = [Split(np.asarray(a), np.asarray(b)) for a, b in splitter.split(X, y, groups)]
     if not splits:
         raise InputError("The 'cv' parameter gave no folds.")
+    held_bytes = 12 * X.size * max(len(split.test) for split in splits) // X.shape[0]
+    lanes = min(thread_count(), len(splits)) if parallel else 1
+    require_memory(lanes * held_bytes, "Holding out folds of these rows", "Search on a sample.")
     scorer = choose_scorer(estimator, sample_weight is not None)
     settings = list(ParameterGrid(dict(others or {})))
     order = np.argsort(Cs, kind="stable")

@@ -58,7 +58,7 @@ class Votes:
         A class that wins all its duels is alone in having a positive one. Where duels go round in
         a circle, no class is allowed above the winner.
         """
-        best = np.take_along_axis(self.worst, self.winners()[:, None], axis=1)
+        best = self.worst[np.arange(len(self.worst)), self.winners()][:, None]
         return np.minimum(self.worst - best, 0) / 2
 
     def log_probabilities(self, temperature: float) -> Array:
@@ -104,4 +104,6 @@ def best_temperature(logits: Array, codes: Array, weight: Array) -> float:
     coldest, hottest = _LOG_TEMPERATURES
     if excess(hottest) >= 0:
         return float(np.exp(hottest))
-    return float(np.exp(coldest if excess(coldest) <= 0 else brentq(excess, coldest, hottest)))
+    return float(
+        np.exp(coldest if excess(coldest) <= 0 else brentq(excess, coldest, hottest, xtol=1e-9))
+    )

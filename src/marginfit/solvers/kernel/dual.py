@@ -41,6 +41,9 @@ _CLEARANCE = 0.4
 _STRETCH = 1.4
 _MOST_NEWTON_ROWS = 2500
 _PATIENCE = 50
+# A nearly singular problem moves so far that rows set aside become violators. They return once
+# the violation has fallen to this share of its peak, before the others are polished in vain.
+_RECALL = 2e-4
 # A fit that rounding stops below this gap has converged, whatever `tol` asked for.
 _ROUNDING_GAP = 1e-8
 
@@ -153,6 +156,8 @@ class _Solver:
         most_iterations = 20_000 + len(self.problem.rows) if max_iter is None else max_iter
         # A violation that iterations have failed to improve on.
         impasse = 0.0
+        # The worst violation since all rows were last active.
+        peak = 0.0
         while True:
             checkpoint()
             standing = self._stand()
@@ -161,7 +166,8 @@ class _Solver:
             done = standing.meets(tol if residuals.exact else 0.95 * tol)
             spent = self.iterations >= most_iterations
             stuck = violation <= max(impasse, residuals.floor)
-            if residuals.sampling and violation < self.rough:
+            peak = violation if residuals.complete else max(peak, violation)
+            if violation < (self.rough if residuals.sampling else _RECALL * peak):
                 residuals.widen()
             elif not (done or spent or stuck or residuals.noise > violation):
                 advance(1, standing.relative_gap)

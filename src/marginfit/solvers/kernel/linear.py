@@ -5,11 +5,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from sklearn.utils.extmath import safe_sparse_dot
+from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
 from marginfit.core.certificate import combine
 from marginfit.core.design import ArrayDesign, Block, Design, MappedDesign
 from marginfit.core.kernel_gram import CalledGram
+from marginfit.core.memory import require_memory
 from marginfit.core.nystroem import NystroemMap
 from marginfit.core.products import linear_predictions
 from marginfit.core.types import Array, Matrix
@@ -19,6 +20,23 @@ from marginfit.solvers.linear_svm import solve_linear_svm
 from marginfit.solvers.margin_problem import MarginProblem, MarginSolution
 
 _MOST_ITERATIONS = 20
+# Pair steps crawl through overlapping classes as C‖x‖² grows. They are used up to the first value
+# on few rows, and up to the second where each pair is wide, or the pairs are many and small.
+_MILD, _BEARABLE = 1e3, 1e6
+_FEW_ROWS, _MANY_CLASSES = 384, 4
+# Up to these many rows in a wide pair, its kernel matrix costs less than the linear solvers.
+_WIDE_DENSE_ROWS, _WIDE_SPARSE_ROWS = 4000, 1200
+
+
+def suits_dual(X: Matrix, n_classes: int, C: float) -> bool:
+    """Whether the dual solver is likely to beat the linear ones on a linear kernel."""
+    is_dense, rows = isinstance(X, np.ndarray), 2 * X.shape[0] / n_classes
+    few = rows <= _FEW_ROWS
+    wide = rows <= min(2 * X.shape[1], _WIDE_DENSE_ROWS if is_dense else _WIDE_SPARSE_ROWS)
+    if not (few or wide):
+        return False
+    limit = _BEARABLE if wide or n_classes >= _MANY_CLASSES else _MILD
+    return C * float(row_norms(X, squared=True).max()) <= limit
 
 
 class LinearTrainer(Trainer):
@@ -31,6 +49,8 @@ class LinearTrainer(Trainer):
         self, task: Task, C: float, stopping: Stopping, start: Machine | None = None
     ) -> Machine:
         coef = np.zeros((task.n_classes - 1, len(task.rows) if self.with_dual else 0))
+        job = f"The slopes of {task.n_problems:,} pairs of classes"
+        require_memory(16 * task.n_problems * self.X.shape[1], job, "Use LinearSVC.")
         problem = MarginProblem(C, None if task.starts is None else 1, task.epsilon)
         # The support, unlike the weights, is sharp only once the gap is far below `tol`.
         tol = stopping.tol / 100 if self.with_dual else stopping.tol

@@ -6,10 +6,11 @@ from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from scipy import sparse
 
 from marginfit.core.certificate import Certificate
 from marginfit.core.threads import map_tasks, thread_count
-from marginfit.core.types import Array
+from marginfit.core.types import Array, Matrix
 from marginfit.solvers.kernel.dual import Stopping
 
 Result = TypeVar("Result")
@@ -138,3 +139,18 @@ def pair_scores(tile: Array, coef: Array, starts: Array) -> Array:
             np.matmul(coef[:, start:stop], tile[:, start:stop].T, out=part)
     first, second = class_pairs(n_classes)
     return (parts[first, second - 1] + parts[second, first]).T
+
+
+def pair_slopes(vectors: Matrix, coef: Array, starts: Array) -> Matrix:
+    """Each problem's Σ βx, from support vectors that are grouped by class; sparse if they are."""
+    if isinstance(vectors, np.ndarray):
+        return coef @ vectors if len(coef) == 1 else pair_scores(vectors.T, coef, starts).T
+    if len(coef) == 1:
+        return sparse.csr_array(coef) @ vectors
+    n_classes = len(starts) - 1
+    pair_of, (first, second) = np.empty((n_classes, n_classes), np.intp), class_pairs(n_classes)
+    pair_of[first, second] = pair_of[second, first] = np.arange(len(first))
+    lines, places = np.nonzero(coef)
+    own = starts.searchsorted(places, "right") - 1
+    entries = coef[lines, places], (pair_of[own, lines + (lines >= own)], places)
+    return sparse.csr_array(entries, (len(first), coef.shape[1])) @ vectors

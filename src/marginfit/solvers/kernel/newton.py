@@ -1,8 +1,8 @@
 """Newton's method on the free rows, for where pair steps crawl: large C, or a low rank."""
 
 import numpy as np
-from scipy.linalg import lapack
 
+from marginfit.core import lapack
 from marginfit.core.threads import checkpoint
 from marginfit.core.types import Array
 

@@ -4,8 +4,7 @@ import itertools
 
 import numpy as np
 
-from marginfit.core.jit import jit
-from marginfit.core.kernel_cache import gather_tile
+from marginfit.core.jit import inner, jit
 from marginfit.core.kernel_gram import Gram
 from marginfit.core.kernel_sweep import PANEL
 from marginfit.core.threads import map_tasks
@@ -26,7 +25,7 @@ def solve_small_pairs(
 ) -> None:
     """Solve what is easy among the pairs of small classes, from `coef` and in place.
 
-    Classes are gathered into groups, and all pairs between two groups share one kernel matrix.
+    Classes are gathered into groups, and all pairs between two groups share their kernel values.
     """
     assert task.starts is not None
     starts, bounds, sizes = task.starts, C * task.weight, np.diff(task.starts)
@@ -37,21 +36,37 @@ def solve_small_pairs(
     positive, negative = class_pairs(task.n_classes)
     low, high = group[positive], group[negative]
 
-    def solve(groups: tuple[int, int]) -> None:
-        problems = np.flatnonzero((low == groups[0]) & (high == groups[1]))
-        if len(problems):
-            members = np.repeat((group == groups[0]) | (group == groups[1]), sizes)
-            matrix, lines = gram.square(task.rows[members]), np.cumsum(members) - 1
-            sides = positive[problems], negative[problems]
-            _solve_pairs(matrix, lines, starts, problems, *sides, bounds, tol, coef, outcomes)
+    rows = [task.rows[np.repeat(group == g, sizes)] for g in range(group.max() + 1)]
+    own = map_tasks(gram.square, rows)
+    # Where each class starts among its group's rows.
+    offsets = np.cumsum(sizes * small) - sizes - np.cumsum([0, *map(len, rows)])[group]
 
-    map_tasks(solve, list(itertools.combinations_with_replacement(range(group.max() + 1), 2)))
+    def solve(groups: tuple[int, int]) -> None:
+        g, h = groups
+        if len(problems := np.flatnonzero((low == g) & (high == h))):
+            blocks = own[g], own[h], own[g] if g == h else gram.tile(rows[g], rows[h])
+            sides = positive[problems], negative[problems]
+            _solve_pairs(*blocks, offsets, starts, problems, *sides, bounds, tol, coef, outcomes)
+
+    map_tasks(solve, list(itertools.combinations_with_replacement(range(len(rows)), 2)))
+
+
+@inner
+def _copy_block(
+    source: Array, top: int, left: int, shape: tuple[int, int], tile: Array, row: int, column: int
+) -> None:
+    for i in range(shape[0]):
+        origin, line = source[top + i, left:], tile[row + i, column:]
+        for j in range(shape[1]):
+            line[j] = origin[j]
 
 
 @jit
 def _solve_pairs(
-    matrix: Array,
-    matrix_rows: Array,
+    first: Array,
+    second: Array,
+    between: Array,
+    offsets: Array,
     starts: Array,
     problems: Array,
     positives: Array,
@@ -64,16 +79,16 @@ def _solve_pairs(
     for index in range(len(problems)):
         positive, negative = positives[index], negatives[index]
         n_positive = starts[positive + 1] - starts[positive]
-        size = n_positive + starts[negative + 1] - starts[negative]
-        vectors, numbers = np.empty((5, size)), np.empty((4, size), np.intp)
+        n_negative = starts[negative + 1] - starts[negative]
+        size = n_positive + n_negative
+        vectors, numbers = np.empty((5, size)), np.empty((3, size), np.intp)
         target, lower, upper = vectors[0], vectors[1], vectors[2]
         coef, residual = vectors[3], vectors[4]
-        rows, sources, lines, places = numbers[0], numbers[1], numbers[2], numbers[3]
+        rows, lines, places = numbers[0], numbers[1], numbers[2]
         for k in range(size):
             own, other = (positive, negative) if k < n_positive else (negative, positive)
             place = starts[own] + (k if k < n_positive else k - n_positive)
-            rows[k], sources[k] = k, matrix_rows[place]
-            lines[k], places[k] = other - (other > own), place
+            rows[k], lines[k], places[k] = k, other - (other > own), place
             target[k], coef[k] = 1.0 if k < n_positive else -1.0, all_coef[lines[k], place]
             lower[k], upper[k] = (
                 min(target[k], 0) * bounds[place],
@@ -81,7 +96,15 @@ def _solve_pairs(
             )
         dual = Dual(target, lower, upper, 0.0, coef, residual)
         tile = np.empty((size, -(-size // PANEL) * PANEL))
-        gather_tile(matrix, sources, sources, tile)
+        a, b, corner = offsets[positive], offsets[negative], np.intp(0)
+        _copy_block(first, a, a, (n_positive, n_positive), tile, corner, corner)
+        _copy_block(between, a, b, (n_positive, n_negative), tile, corner, n_positive)
+        _copy_block(second, b, b, (n_negative, n_negative), tile, n_positive, n_positive)
+        for k in range(size):
+            for j in range(n_positive if k >= n_positive else 0):
+                tile[k, j] = between[a + j, b + k - n_positive]
+            for j in range(size, tile.shape[1]):
+                tile[k, j] = 0.0
 
         stop, steps_left = 5 * tol, 1000 + 30 * size
         for iteration in range(8):

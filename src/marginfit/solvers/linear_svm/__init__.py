@@ -31,6 +31,15 @@ def _standard_form(design: ArrayDesign) -> ArrayDesign:
     return ArrayDesign(X, y, weight, design.column_names)
 
 
+def _require_room(design: ArrayDesign, n_columns: int, n_problems: int) -> None:
+    """Refuse a job whose solutions, and whose solvers' vectors, would not fit."""
+    if design.n_rows + n_columns * n_problems > _CONVERTED_VALUES:
+        working = min(n_problems, thread_count()) * (design.n_rows + design.n_columns)
+        kept = n_problems * (2 * n_columns + design.n_rows)
+        job = f"A linear SVM with {n_problems:,} × {n_columns:,} slopes and {design.n_rows:,} rows"
+        require_memory(80 * working + 8 * kept, job, "Use fewer columns, or stream the rows.")
+
+
 def _solve_each(
     design: Design,
     problems: Sequence[MarginProblem],
@@ -70,6 +79,7 @@ def solve_linear_svms(
     n_columns, used = design.n_columns, None
     if isinstance(design, ArrayDesign):
         design, used = without_empty_columns(design) or (design, None)
+        _require_room(design, n_columns, len(problems))
         design = _standard_form(design)
     else:
         job = f"A linear SVM on a stream of {n_columns:,} columns"

@@ -22,7 +22,7 @@ from marginfit.solvers.margin_problem import MarginProblem, MarginSolution
 # would cost more than it usually needs, and may spend a share of that on halving its gap.
 _USUAL_DESCENT, _PATIENCE_SHARE, _MOST_PATIENCE = 300.0, 0.05, 300.0
 # Descent needs fewer passes where C‖x‖² is small: so many, and so many for each unit of that.
-_EASY_DESCENT, _PASSES_PER_HARDNESS = 50.0, 15.0
+_EASY_DESCENT, _PASSES_IF_SQUARED, _PASSES_IF_NOT = 50.0, 15.0, 40.0
 # With the L1 penalty, descent beats Newton's steps below this many rows for each column, and on
 # small inputs. Its copy of dense rows is bounded.
 _L1_ROWS_PER_COLUMN, _L1_SMALL_VALUES, _L1_MOST_DENSE_VALUES = 50, 2**16, 2**22
@@ -54,7 +54,8 @@ def _descent_passes(survey: Survey, problem: MarginProblem) -> float:
     has_units = problem.positive is None and not problem.squared
     unit = (survey.target_spread or 1.0) if has_units else 1.0
     hardness = problem.C * survey.weight / survey.n_weighted * survey.radius**2 / unit
-    return min(_USUAL_DESCENT, _EASY_DESCENT + _PASSES_PER_HARDNESS * hardness)
+    rate = _PASSES_IF_SQUARED if problem.squared else _PASSES_IF_NOT
+    return min(_USUAL_DESCENT, _EASY_DESCENT + rate * hardness)
 
 
 def _handed_over(
