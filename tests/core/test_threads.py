@@ -78,3 +78,11 @@ def test_ctrl_c_lands_while_a_long_call_goes_on(n_tasks):
 def test_a_long_call_keeps_its_callers_settings_and_errors():
     with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
         interruptibly(lambda: np.ones(1) / 0)
+
+
+def test_a_long_call_runs_in_place_where_no_thread_can_start(monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    assert interruptibly(threading.get_ident) == threading.get_ident()

@@ -242,7 +242,10 @@ def interruptibly(call: Callable[[], Result], flops: float = float("inf")) -> Re
             outcome.set_exception(error)
 
     thread = threading.Thread(target=run, name="marginfit-call", daemon=True)
-    thread.start()
+    try:
+        thread.start()
+    except RuntimeError:  # The process is at its limit of threads, or is exiting.
+        return call()
     try:
         # Not `join`: an interrupt there marks a thread that still runs as stopped.
         while not wait([outcome], 0.1).done:
