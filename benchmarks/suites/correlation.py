@@ -61,6 +61,24 @@ def spearman_with_target(*shape):
     )
 
 
+def inflation_factors(*shape):
+    from statsmodels.stats.outliers_influence import variance_inflation_factor
+
+    X = columns(*shape)
+    padded = np.column_stack((X, np.ones(len(X))))
+
+    def by_numpy():
+        matrix = np.corrcoef(X, rowvar=False)
+        return np.linalg.inv(matrix).diagonal(), np.linalg.eigvalsh(matrix)
+
+    peers = {"NumPy, by hand": by_numpy}
+    if X.size < 10**5:
+        peers["statsmodels"] = lambda: [
+            variance_inflation_factor(padded, j) for j in range(shape[1])
+        ]
+    return Case(lambda: mf.collinearity(X), peers)
+
+
 def pairwise(method, *shape):
     X = columns(*shape, with_gaps)
     frame, correlate = pd.DataFrame(X), getattr(mf, method)
@@ -72,6 +90,9 @@ CASES = {
     "Pearson 200,000 × 200, beside the Gram pass": pearson_beside_gram,
     "Pearson 500,000 × 30, Fortran": partial(pearson_matrix, 500_000, 30, np.asfortranarray),
     "Pearson 500 × 2,000": partial(pearson_matrix, 500, 2000),
+    "Pearson 3,000 × 1,000": partial(pearson_matrix, 3000, 1000),
+    "Pearson 1,000 × 200": partial(pearson_matrix, 1000, 200),
+    "Pearson 2,000 × 50": partial(pearson_matrix, 2000, 50),
     "Pearson 100 × 5": partial(pearson_matrix, 100, 5),
     "Pearson with y, 200,000 × 200": partial(pearson_with_target, data.regression, 200_000, 200),
     "Pearson with y, 200 × 50,000": partial(pearson_with_target, data.regression, 200, 50_000),
@@ -85,4 +106,7 @@ CASES = {
     "Spearman 100 × 5": partial(spearman_matrix, 100, 5),
     "Spearman with y, 50,000 × 100": partial(spearman_with_target, 50_000, 100),
     "Spearman with gaps, 10,000 × 30": partial(pairwise, "spearman", 10_000, 30),
+    "Collinearity 200 × 10": partial(inflation_factors, 200, 10),
+    "Collinearity 3,000 × 500": partial(inflation_factors, 3000, 500),
+    "Collinearity 200,000 × 50": partial(inflation_factors, 200_000, 50),
 }

@@ -95,6 +95,15 @@ def path(load, eps, step_tol, l1_ratio=1.0):
     return Case(lambda: mf.enet_path(X, y, **shared)[1], peers, error)
 
 
+def multi_task(n_rows, n_columns, n_targets, eps):
+    X, rng = data.regression(n_rows, n_columns)[0], np.random.default_rng(1)
+    signal = X[:, :: max(3, n_columns // 30)]
+    Y = signal @ rng.standard_normal((signal.shape[1], n_targets))
+    Y += Y.std() / 3 * rng.standard_normal(Y.shape)
+    peer = partial(linear_model.lasso_path, X, Y, eps=eps, tol=PEER_TOL, max_iter=MANY)
+    return Case(lambda: mf.lasso_path(X, Y, eps=eps), {"scikit-learn": peer})
+
+
 def beside_gram(n_rows, n_columns):
     """The tall path beside the one product that it cannot avoid."""
     X, y = data.regression(n_rows, n_columns)
@@ -171,12 +180,27 @@ CASES = {
     "path sms_spam": partial(path, sms_spam, 0.01, 1e-14),
     "path 300 × 3,000, correlation 0.99": partial(path, synthetic(300, 3000, 0.99), 0.01, 1e-15),
     "path 200 × 5,000, l1_ratio 0.5": partial(path, synthetic(200, 5000), 0.01, 1e-14, 0.5),
+    "multi-task path 200 × 10 × 3": partial(multi_task, 200, 10, 3, 0.001),
+    "multi-task path 5,000 × 100 × 10": partial(multi_task, 5000, 100, 10, 0.001),
+    "multi-task path 100 × 2,000 × 5": partial(multi_task, 100, 2000, 5, 0.03),
     "CV 200,000 × 200": partial(cross_validation, synthetic(200_000, 200)),
     "CV 500 × 20": partial(cross_validation, synthetic(500, 20)),
     "CV riboflavin": partial(cross_validation, riboflavin, eps=0.01),
     "fit 100 × 10": partial(single, synthetic(100, 10), 0.05),
     "fit 1,000 × 100": partial(single, synthetic(1000, 100), 0.05),
     "fit 100 × 1,000": partial(single, synthetic(100, 1000), 0.1),
+    "fit 2,000 × 400, Fortran order": partial(
+        single, synthetic(2000, 400), 0.2, convert=np.asfortranarray
+    ),
+    "fit 1,000 × 1,000, Fortran order": partial(
+        single, synthetic(1000, 1000), 0.02, convert=np.asfortranarray
+    ),
+    "fit sparse 1,000 × 300": partial(
+        single, partial(data.sparse_regression, 1000, 300, 6000), 0.05, convert=sparse.csc_matrix
+    ),
+    "fit sparse 20,000 × 90": partial(
+        single, partial(data.sparse_regression, 20_000, 90, 180_000), 0.1, convert=sparse.csc_matrix
+    ),
     "fit riboflavin": partial(single, riboflavin, 0.05),
     "fit movie_reviews": partial(single, movie_reviews, 0.02, 1e-15, sparse.csc_matrix),
     "fit 5,000 × 1,000": partial(single, synthetic(5000, 1000), 0.05),

@@ -265,3 +265,12 @@ def test_names_are_shown_as_text(n_columns):
         assert result.names == names
         assert "<script>" in str(result) and "\x1b" not in str(result)
         assert "&lt;script&gt;" in result._repr_html_() and "<script>" not in result._repr_html_()
+
+
+@pytest.mark.parametrize("convert", [np.asarray, np.asfortranarray, sparse.csr_array])
+def test_an_outlying_first_row_costs_no_digits(convert):
+    rng = np.random.default_rng(0)
+    X, y = rng.standard_normal((50_000, 2)), rng.standard_normal(50_000)
+    X[0, 0] = 1e9
+    expected = [np.corrcoef(column, y)[0, 1] for column in X.T]
+    np.testing.assert_allclose(pearson(convert(X), y).statistic, expected, rtol=1e-10)

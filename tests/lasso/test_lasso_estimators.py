@@ -12,6 +12,8 @@ from sklearn.utils.estimator_checks import check_estimator
 from support import in_batches
 
 from marginfit import ElasticNet, ElasticNetCV, InputError, Lasso, LassoCV, enet_path, lasso_path
+from marginfit.solvers.lasso.active_set import ROUNDS, ActiveSet, Stopping
+from marginfit.solvers.lasso.penalty import Penalty
 
 both_shapes = pytest.mark.parametrize("shape", [(90, 12), (30, 150)], ids=["tall", "wide"])
 
@@ -198,7 +200,16 @@ def test_bad_settings_are_named(options, message):
         ElasticNet(**options).fit(*correlated(10, 3))
 
 
-def test_a_path_refuses_the_multi_task_problem():
-    X, _ = correlated(10, 3)
-    with pytest.raises(InputError, match="multi-task"):
-        lasso_path(X, X[:, :2])
+@pytest.mark.parametrize("shape", [(40, 5), (20, 150)])
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_coefficients_that_overflow_end_in_an_error(shape):
+    X, y = correlated(*shape)
+    with pytest.raises(InputError, match="overflow"):
+        lasso_path(X * 1e-157, y * 1e152)
+
+
+def test_the_active_set_ends_on_a_matrix_of_nan():
+    terms = Penalty(1.0).terms(np.ones(3), np.ones(3))
+    gram = np.where(np.eye(3) > 0, 1.0, np.nan)
+    _, records = ActiveSet(gram, np.ones(3), terms, 5.0).solve(np.ones(1) / 9, Stopping(0.0, 2**53))
+    assert records[0, ROUNDS] < 100

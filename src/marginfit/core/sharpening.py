@@ -19,63 +19,68 @@ from marginfit.core.double_double import two_sum
 from marginfit.core.jit import jit
 from marginfit.core.moments import Moments, moments_of, safe_cholesky
 from marginfit.core.short_moments import is_dense_array, quick_moments
-from marginfit.core.simd import fma
+from marginfit.core.simd import fma, keep_rolled
 from marginfit.core.types import Array
 
 # A column is weak if the stronger ones leave less than this share of its squares.
 _WEAK = 1e-4
 # With fewer columns than this for each weak one, sums in double-double cost no more.
 _COLUMNS_PER_WEAK = 8
-# Slopes that explain less than this share of a column only fit rounding errors.
-_NOISY_SLOPE = 1e-12
+# What rounding leaves in the slopes and squares of columns of unit length.
+_NOISE = 1e-12
 # Below this share of its column's squares, a remainder's own errors are beyond any resolution.
 _NEGLIGIBLE = 2.0**-60
-_TILE_ROWS = 64
-_PIECE_VALUES = 2**17
+_TILE_ROWS = 128
+_PIECE_VALUES = 2**18
 
 
 @jit
-def _add_multiples(values: Array, slopes: Array, sums: Array) -> None:
-    """Add `slopes @ values.T` to the unnormalised double-double `sums`."""
+def _add_multiples(values: Array, slopes: Array, high: Array, low: Array) -> None:
+    """Add `slopes @ values.T` to unnormalised double-double sums."""
     column = np.empty(_TILE_ROWS)
-    for top in range(0, len(values), _TILE_ROWS):
-        tile = values[top : top + _TILE_ROWS]
+    for start in range(0, len(values), _TILE_ROWS):
+        top, rows = np.uint64(start), np.uint64(min(_TILE_ROWS, len(values) - start))
         for j in range(values.shape[1]):
             is_loaded = False
-            for direction in range(len(slopes)):
-                slope = slopes[direction, j]
+            for k in range(len(slopes)):
+                slope = slopes[k, j]
                 if slope == 0.0:
                     continue
                 if not is_loaded:
                     is_loaded = True
-                    for i in range(len(tile)):
-                        column[i] = tile[i, j]
-                high, low = sums[0, direction, top:], sums[1, direction, top:]
-                for i in range(len(tile)):
-                    product = column[i] * slope
-                    high[i], lost = two_sum(high[i], product)
-                    low[i] += lost + fma(column[i], slope, -product)
+                    for i in range(rows):
+                        keep_rolled()
+                        column[i] = values[top + i, j]
+                for i in range(rows):
+                    value = column[i]
+                    product = value * slope
+                    high[k, top + i], lost = two_sum(high[k, top + i], product)
+                    low[k, top + i] += lost + fma(value, slope, -product)
 
 
-def _remainder_products(block: Block, origin: Array, slopes: Array, constants: Array) -> Array:
+def _remainder_products(
+    block: Block, origin: Array, is_far: Array, slopes: Array, constants: Array
+) -> Array:
     """The weighted products of each remainder with [X - origin, y - origin, 1] and the others."""
     n_columns, count = block.X.shape[1], len(slopes)
     on_columns, on_targets = slopes[:, :n_columns].copy(), slopes[:, n_columns:].copy()
+    (far,) = is_far[:n_columns].nonzero()
 
     def of_piece(piece: Block) -> Array:
         sums = np.empty((2, count, len(piece.y)))
         sums[:] = constants
-        _add_multiples(piece.X, on_columns, sums)
-        _add_multiples(piece.y, on_targets, sums)
+        _add_multiples(piece.X, on_columns, sums[0], sums[1])
+        _add_multiples(piece.y, on_targets, sums[0], sums[1])
         remainders = sums[0] + sums[1]
         weighted = remainders if piece.weight is None else remainders * piece.weight
-        parts = (
-            weighted @ (piece.X - origin[:n_columns]),
-            weighted @ (piece.y - origin[n_columns:]),
-            weighted.sum(axis=1, keepdims=True),
-            weighted @ remainders.T,
-        )
-        return np.concatenate(parts, axis=1)
+        totals = weighted.sum(axis=1, keepdims=True)
+        if 4 * len(far) > n_columns:
+            with_columns = weighted @ (piece.X - origin[:n_columns])
+        else:  # Near zero, the origin can come off the products instead of each value.
+            with_columns = weighted @ piece.X - totals * origin[:n_columns]
+            with_columns[:, far] = weighted @ (piece.X[:, far] - origin[far])
+        with_targets = weighted @ (piece.y - origin[n_columns:])
+        return np.concatenate((with_columns, with_targets, totals, weighted @ remainders.T), axis=1)
 
     return merge_all(map(of_piece, block.pieces(max(256, _PIECE_VALUES // n_columns))))
 
@@ -91,8 +96,11 @@ def _weak_directions(sums: Array) -> tuple[Array, Array, Array] | None:
     strong, weak = pivots[:rank] - 1, pivots[rank:] - 1
     if len(weak) > 1 + len(varying) // _COLUMNS_PER_WEAK:
         return None
-    slopes = cho_solve((factor[:rank, :rank], False), unit[weak][:, strong].T, check_finite=False).T
-    slopes[np.abs(slopes) < _NOISY_SLOPE] = 0.0
+    shared = unit[weak][:, strong]
+    slopes = cho_solve((factor[:rank, :rank], False), shared.T, check_finite=False).T
+    # Leaving out slopes that are small beside the remainder saves work, and hardly adds to it.
+    left = np.maximum(1.0 - np.einsum("ij,ij->i", slopes, shared) - _NOISE, 0.0)
+    slopes[np.abs(slopes) < _NOISE + 0.1 * np.sqrt(left / rank)[:, None]] = 0.0
     directions = np.zeros((len(weak), len(sums)))
     directions[:, varying[strong]] = -slopes * scale[weak, None] / scale[strong]
     directions[np.arange(len(weak)), varying[weak]] = 1.0
@@ -100,7 +108,7 @@ def _weak_directions(sums: Array) -> tuple[Array, Array, Array] | None:
 
 
 def _sharpened_sums(design: Design, moments: Moments) -> Array | None:
-    """The precise sums, or None where the weak directions are too many, or weak among themselves."""
+    """The precise sums, or None where weak directions are too many, or nearly parallel."""
     if (found := _weak_directions(moments.sums[0])) is None:
         return None
     strong, weak, directions = found
@@ -108,7 +116,10 @@ def _sharpened_sums(design: Design, moments: Moments) -> Array | None:
     if len(weak):
         start = dd.widen(np.append(-moments.origin, 1.0)[:, None])
         constants = dd.product(dd.widen(directions), start)
-        products = design.reduce(_remainder_products, moments.origin, directions[:, :-1], constants)
+        is_far = moments.origin**2 * moments.weight > 16 * sums[0].diagonal()[:-1]
+        products = design.reduce(
+            _remainder_products, moments.origin, is_far, directions[:, :-1], constants
+        )
         # The sums, with each weak column replaced by its remainder.
         products[:, weak] = (products[:, size:] + products[:, size:].T) / 2
         sums[:, weak] = dd.widen(products[:, :size])
@@ -126,7 +137,7 @@ def _sharpened_sums(design: Design, moments: Moments) -> Array | None:
 
 
 def precise_moments(design: Design, rough: Moments | None = None) -> Moments:
-    """Moments that resolve every direction of the rows, from their `rough` ones if those are known."""
+    """Moments that resolve every direction of the rows, given any `rough` ones of them."""
     if rough is None:
         if not is_dense_array(design) or design.n_rows <= design.n_columns + design.n_targets:
             return moments_of(design, "adaptive")

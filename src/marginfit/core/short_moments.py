@@ -15,12 +15,14 @@ from marginfit.core.moments import (
     require_room_for_moments,
 )
 from marginfit.core.products import column_products
+from marginfit.core.threads import serial_blas
 from marginfit.core.types import Array
 
 _EPSILON = 2.0**-52
 # Up to this many products, and values, a second thread saves less time than it costs.
 _SERIAL_WORK, _SERIAL_VALUES = 2**24 + 2**23, 2**18
 _MANY_COLUMNS = 160
+_ENOUGH_ROWS = 32
 _FEW_ROWS_PER_COLUMN = 8
 
 
@@ -35,7 +37,9 @@ def is_short(design: Design) -> TypeGuard[ArrayDesign]:
 
 
 def central_values(values: Any, weight: Array | None) -> Array:
-    """The weighted mean of each column; exactly its value, for a constant one."""
+    """A point near the weighted mean of each column; exactly its value, for a constant one."""
+    if weight is None and isinstance(values, np.ndarray) and len(values) >= 8 * _ENOUGH_ROWS:
+        values = values[::8]  # Their mean is within three standard deviations of that of all.
     n_rows = values.shape[0]
     shares = np.full(n_rows, 1 / n_rows) if weight is None else weight / weight.sum()
     if isinstance(values, np.ndarray):
@@ -87,7 +91,7 @@ def quick_moments(design: Design, precision: Precision | None = None) -> Moments
     if size >= _MANY_COLUMNS and is_short(design):
         require_room_for_moments(design)
         sums = np.zeros((2, size + 1, size + 1))
-        with np.errstate(all="ignore"):
+        with serial_blas(), np.errstate(all="ignore"):
             origin = np.concatenate([central_values(part, design.weight) for part in whole[:2]])
             column_products(shifted_rows(whole, origin), sums[0])
         return moments_from_sums(design, origin, sums)

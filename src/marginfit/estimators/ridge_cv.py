@@ -13,7 +13,7 @@ from marginfit.core.inputs import as_design, require_in_memory
 from marginfit.core.moments import Precision, first_precision
 from marginfit.core.products import linear_predictions
 from marginfit.core.progress import progress
-from marginfit.core.threads import blas_for, use_threads
+from marginfit.core.threads import use_threads
 from marginfit.core.types import Array
 from marginfit.estimators.parameters import check_choice, check_flag, check_jobs
 from marginfit.estimators.search import HeldOutRegressor, Split, choose_scorer, search
@@ -22,7 +22,7 @@ from marginfit.solvers.squares.leave_one_out import leave_one_out
 from marginfit.solvers.squares.problem import Squares, SquaresFit
 from marginfit.solvers.squares.ridge_path import moments_path, ridge_path
 from marginfit.solvers.squares.solve import (
-    factor_size,
+    blas_for_design,
     solve_each_alpha,
     solve_squares,
     suits_moments,
@@ -101,7 +101,7 @@ class RidgeCV(SquaresModel):
         design, is_vector = as_design(self, X, y, sample_weight, several_targets=True)
         self.__dict__.pop("cv_results_", None)
 
-        with use_threads(check_jobs(self.n_jobs)), blas_for(factor_size(design)):
+        with use_threads(check_jobs(self.n_jobs)), blas_for_design(design):
             if self.cv is None:
                 with progress(self.verbose, "Leaving one out"):
                     scores, refit = self._score_rows(design, alphas, is_vector)

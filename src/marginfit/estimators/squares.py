@@ -18,7 +18,7 @@ from marginfit.estimators.linear import LinearRegressor
 from marginfit.estimators.parameters import check_jobs
 from marginfit.solvers.squares.factor import Factor, factorise, penalised_gram
 from marginfit.solvers.squares.problem import Squares, SquaresFit
-from marginfit.solvers.squares.solve import factor_size
+from marginfit.solvers.squares.solve import blas_for_design
 from marginfit.stats.render import inert, name_list
 
 
@@ -91,7 +91,7 @@ class IncrementalSquaresModel(SquaresModel):
         """Fit the rows of X to y, a vector or one column for each target."""
         problem = self._problem()
         design, is_vector = as_design(self, X, y, sample_weight, several_targets=True)
-        with use_threads(check_jobs(self.n_jobs)), blas_for(factor_size(design)):
+        with use_threads(check_jobs(self.n_jobs)), blas_for_design(design):
             fit = self._solve(design, problem)
         self._keep(fit, problem, design, is_vector)
         return self
@@ -129,7 +129,8 @@ class IncrementalSquaresModel(SquaresModel):
 def as_alphas(name: str, value: Any, *, allow_zero: bool) -> Array:
     """One or more penalties, as a vector."""
     try:
-        alphas = np.atleast_1d(np.asarray(value, dtype=np.float64))
+        given = np.asarray(value)
+        alphas = np.empty(0) if given.dtype.kind in "US" else np.array(given, np.float64, ndmin=1)
     except (TypeError, ValueError):
         alphas = np.empty(0)
     in_range = (alphas >= 0 if allow_zero else alphas > 0) & (alphas < np.inf)

@@ -151,7 +151,12 @@ def _one_pass(design: Design, pairwise: bool = False) -> _Pass:
     """The coefficients. Against a target, or if `pairwise`, missing values are left out."""
     is_array = isinstance(design, ArrayDesign) and not pairwise
     if is_array and (direct := direct_coefficients(cast(ArrayDesign, design))) is not None:
-        return _Pass(direct, np.broadcast_to(design.n_rows, direct.shape), True, False)
+        # Broadcasting saves memory, but takes longer than a small table does.
+        is_small, shape = direct.size < 2**12, direct.shape
+        counts = (
+            np.full(shape, design.n_rows) if is_small else np.broadcast_to(design.n_rows, shape)
+        )
+        return _Pass(direct, counts, True, False)
     if design.n_targets or pairwise:
         size = 8 * pairs.N_FIELDS * design.n_columns ** (1 if design.n_targets else 2)
         require_memory(3 * size * thread_count(), "Correlating pair by pair", "Use fewer columns.")

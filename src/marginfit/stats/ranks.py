@@ -19,6 +19,7 @@ def rank_columns(X: Matrix) -> Matrix:
     """
     n_rows, n_columns = X.shape
     if sparse.issparse(X):
+        require_memory(24 * (X.nnz + n_columns), "Ranking the columns", "Pass fewer at a time.")
         ranks = sparse.csc_array(X, dtype=np.float64, copy=True)
         ranks.eliminate_zeros()
         values, edges = ranks.data, ranks.indptr.astype(np.int64)

@@ -8,11 +8,19 @@ from marginfit.core.column_sums import column_sums
 from marginfit.core.design import ArrayDesign
 from marginfit.core.errors import InputError
 from marginfit.core.gram import aligned_zeros
+from marginfit.core.memory import require_memory
 from marginfit.core.simd import LANES
-from marginfit.core.types import Array
+from marginfit.core.types import Array, Matrix
 
 # Products take this many vectors at once, in three registers.
 GROUP = 3 * LANES
+_BYTES_PER_COLUMN = 144
+
+
+def require_room_for_columns(design: ArrayDesign, paths: int = 1) -> None:
+    """Refuse a design whose statistics for each column, for so many paths at once, cannot fit."""
+    job = f"A lasso on {design.n_columns:,} columns"
+    require_memory(_BYTES_PER_COLUMN * paths * design.n_columns, job, "Use fewer columns.")
 
 
 def as_tile(vectors: Array) -> Array:
@@ -56,11 +64,12 @@ class Columns(ABC):
     """
 
     def __init__(self, design: ArrayDesign, weight: Array | None, centred: bool) -> None:
+        require_room_for_columns(design)
         weight = np.ones(design.n_rows) if weight is None else weight / weight.max()
         self.share = weight / weight.sum()
         self.root = np.sqrt(self.share)
         self.centred = centred
-        self._X = design.by_columns
+        self._design = design
         heaviest = int(self.share.argmax())
         with np.errstate(all="ignore"):
             y = design.y.T - design.y[heaviest, :, None] * centred
@@ -68,7 +77,7 @@ class Columns(ABC):
             self.y_mean = design.y[heaviest] * centred + offset
             self.targets = (y - offset[:, None]) * self.root
             self._sums = sums = column_sums(
-                self._X, self.share, self.targets[0] * self.root, heaviest
+                design.X, self.share, self.targets[0] * self.root, heaviest
             )
             variance = np.maximum(sums.second - sums.first**2, 0.0)
             mean = sums.origin + sums.first
@@ -84,6 +93,10 @@ class Columns(ABC):
                 raise InputError(
                     f"{place} is so large that its squares overflow. Use larger units."
                 )
+
+    @property
+    def _X(self) -> Matrix:
+        return self._design.by_columns
 
     @abstractmethod
     def _transposed_times(self, vectors: Array) -> Array:

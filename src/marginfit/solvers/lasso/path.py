@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from marginfit.core.certificate import Certificate, Solution, scaled_gap
+from marginfit.core.errors import InputError
 from marginfit.core.memory import require_memory
 from marginfit.core.progress import Advance, silent
 from marginfit.core.types import Array
@@ -86,11 +87,13 @@ class Settings(NamedTuple):
     relax: bool = False
 
 
-def alpha_grid(problem: Problem, settings: Settings, count: int, eps: float) -> Array:
+def alpha_grid(
+    problem: Problem, settings: Settings, count: int, eps: float, pull: Array | None = None
+) -> Array:
     """`count` alphas, from the least that zeroes all penalised columns down to `eps` of it.
 
     No alpha zeroes a ridge. Its grid starts where all columns shrink a thousandfold, and is a
-    million times as long.
+    million times as long. `pull` stands for the columns' correlations with the target.
     """
     terms = settings.penalty.terms(problem.spread, problem.norm)
     if settings.penalty.l1_ratio == 0:
@@ -98,7 +101,7 @@ def alpha_grid(problem: Problem, settings: Settings, count: int, eps: float) -> 
         top = _RIDGE_TOP * np.max(problem.norm[used] ** 2 / terms[L2, used], initial=0.0)
         eps /= _RIDGE_TOP**2
     else:
-        pull, used = problem.correlation, terms[L1] > 0
+        pull, used = problem.correlation if pull is None else pull, terms[L1] > 0
         if not used.all():
             without = terms.copy()
             without[LOWER:, used] = 0.0
@@ -175,6 +178,10 @@ def solve_path(
         candidates = stretches[-1].columns
         whole = refine(problem, rows, terms, settings.relax, alphas, whole, candidates, stopping)
     columns, values, records = whole
+    if not np.isfinite(records[:, OBJECTIVE].sum() + values.sum()):
+        raise InputError(
+            "The coefficients overflow, as X and y differ too much in size. Rescale them."
+        )
     scale = gap_scale(problem, records)
     return Path(
         alphas,

@@ -14,10 +14,10 @@ from marginfit.core.short_moments import quick_moments
 from marginfit.core.threads import serial_blas
 from marginfit.core.types import Array
 from marginfit.solvers.lasso.active_set import ActiveSet, Stopping
-from marginfit.solvers.lasso.columns import Columns
+from marginfit.solvers.lasso.columns import GROUP, Columns
 from marginfit.solvers.lasso.dense import DenseColumns
 from marginfit.solvers.lasso.descent import Descent
-from marginfit.solvers.lasso.penalty import EPSILON
+from marginfit.solvers.lasso.penalty import EPSILON, L1, Penalty
 from marginfit.solvers.lasso.screening import Screening, Stretch
 from marginfit.solvers.lasso.sparse import SparseColumns
 from marginfit.solvers.lasso.working_set import WorkingSet
@@ -27,6 +27,9 @@ _ALWAYS_PAYS = 450  # Up to here, the whole Gram matrix costs less than a few ch
 _SMALL_GRAM = 1000
 _WIDEST_GRAM = 5000
 _POINTS_PER_REPORT = 25
+# For one alpha, dense and sparse: the columns between which either form of problem can be the
+# cheaper, and the share of columns that want to move at the start from which it is the moments.
+_UNDECIDED = {False: (range(120, 1000), 0.5), True: (range(48, 500), 0.15)}
 
 
 class Problem(ABC):
@@ -58,6 +61,14 @@ class Problem(ABC):
     @abstractmethod
     def pulls(self, columns: Array, w: Array) -> Array:
         """XᵀSr over all columns, where only `columns` have the coefficients w."""
+
+    @abstractmethod
+    def pulls_of_targets(self, columns: Array, W: Array) -> Array:
+        """`pulls` for all the design's targets at once, with one row of W for each."""
+
+    @abstractmethod
+    def products(self, columns: Array) -> Array:
+        """XᵀSX over the given columns."""
 
     @abstractmethod
     def restricted(self, columns: Array, terms: Array) -> ActiveSet | Descent:
@@ -101,9 +112,15 @@ class MomentsProblem(Problem):
     def pulls(self, columns: Array, w: Array) -> Array:
         return self._correlation - w @ self._gram[columns, : len(self.mean)]
 
+    def pulls_of_targets(self, columns: Array, W: Array) -> Array:
+        p = len(self.mean)
+        return self._gram[p:, :p] - W @ self._gram[columns, :p]
+
+    def products(self, columns: Array) -> Array:
+        return np.ascontiguousarray(self._gram[np.ix_(columns, columns)])
+
     def restricted(self, columns: Array, terms: Array) -> ActiveSet:
-        gram = np.ascontiguousarray(self._gram[np.ix_(columns, columns)])
-        terms = terms.take(columns, axis=1)
+        gram, terms = self.products(columns), terms.take(columns, axis=1)
         return ActiveSet(gram, self._correlation[columns], terms, self.null_squares)
 
 
@@ -134,6 +151,16 @@ class ColumnsProblem(Problem):
     def pulls(self, columns: Array, w: Array) -> Array:
         residual = self._target - self._columns.take(columns).times(w)
         return self._columns.pulls(residual[None])[0]
+
+    def pulls_of_targets(self, columns: Array, W: Array) -> Array:
+        (used,) = W.any(axis=0).nonzero()
+        fitted = self._columns.take(columns[used]).times(W.take(used, axis=1))
+        residuals = self._columns.targets - fitted
+        tops = range(0, len(W), GROUP)
+        return np.concatenate([self._columns.pulls(residuals[top : top + GROUP]) for top in tops])
+
+    def products(self, columns: Array) -> Array:
+        return np.ascontiguousarray(self._columns.take(columns).products(np.arange(len(columns))))
 
     def restricted(self, columns: Array, terms: Array) -> ActiveSet | Descent:
         return WorkingSet(self._columns, self._target, terms, columns, prefers_gram=True).solver
@@ -194,3 +221,17 @@ def problems_of(design: Design, centred: bool, solutions: int) -> list[Problem]:
         return problems_from_moments(quick_moments(design, "working"), centred)
     design = in_memory(design)
     return problems_from_columns(design, design.weight, centred)
+
+
+def problems_at(design: Design, centred: bool, penalty: Penalty, alpha: float) -> list[Problem]:
+    """`problems_of` for one alpha, whose size tells how much of the Gram matrix will be needed."""
+    if not isinstance(design, ArrayDesign) or design.n_targets > 1:
+        return problems_of(design, centred, 1)
+    widths, share = _UNDECIDED[design.is_sparse]
+    if design.n_columns not in widths or design.n_columns > design.n_rows:
+        return problems_of(design, centred, 1)
+    (problem,) = problems_from_columns(design, design.weight, centred)
+    thresholds = alpha * penalty.terms(problem.spread, problem.norm)[L1]
+    if np.count_nonzero(np.abs(problem.correlation) > thresholds) < share * design.n_columns:
+        return [problem]
+    return problems_from_moments(quick_moments(design, "working"), centred)

@@ -13,11 +13,11 @@ import numpy as np
 from marginfit.core.certificate import Solution
 from marginfit.core.design import ArrayDesign, Block, Design, MappedDesign
 from marginfit.core.progress import Advance
-from marginfit.core.threads import map_tasks
+from marginfit.core.threads import blas_for, map_tasks
 from marginfit.core.types import Array
 from marginfit.solvers.lasso.path import Settings, solve_path
 from marginfit.solvers.lasso.penalty import Penalty
-from marginfit.solvers.lasso.problems import problems_of
+from marginfit.solvers.lasso.problems import problems_at
 from marginfit.solvers.lasso.refinement import Rows
 from marginfit.solvers.squares.problem import Squares
 from marginfit.solvers.squares.solve import solve_squares
@@ -87,7 +87,6 @@ def solve_single(
         return [
             _solve_smooth(design, t, 0.0 if settings.relax else alpha, centred) for t in targets
         ]
-    problems = problems_of(design, centred, 1)
     refits = settings.relax and is_unbounded(settings.penalty)
     own = settings._replace(relax=False) if refits else settings
 
@@ -95,4 +94,7 @@ def solve_single(
         path = solve_path(problems[t], own, np.array([alpha]), starts[t], Rows(design, t), advance)
         return refitted(design, t, centred, path.solution_at(0)) if refits else path.solution_at(0)
 
-    return map_tasks(solve, targets)
+    # Holding BLAS serial once is cheaper than each step doing so for itself.
+    with blas_for(min(design.n_columns, 1000)):
+        problems = problems_at(design, centred, settings.penalty, alpha)
+        return map_tasks(solve, targets)

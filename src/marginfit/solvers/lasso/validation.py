@@ -12,7 +12,9 @@ from marginfit.core.errors import InputError
 from marginfit.core.folds import index_splits, split_moments
 from marginfit.core.moments import Moments
 from marginfit.core.progress import Advance
+from marginfit.core.threads import thread_count
 from marginfit.core.types import Array
+from marginfit.solvers.lasso.columns import require_room_for_columns
 from marginfit.solvers.lasso.path import Path, Settings, solve_path
 from marginfit.solvers.lasso.problems import (
     Problem,
@@ -65,6 +67,8 @@ def folds_of(design: Design, centred: bool, cv: Any, groups: Any) -> tuple[Probl
             for train, test in sides
         ]
     rows = in_memory(design)
+    require_room_for_columns(rows, 1 + min(thread_count(), _SOLUTIONS_PER_SEARCH))
+    rows = ArrayDesign(rows.by_columns, rows.y, rows.weight, rows.column_names)
     (whole,) = problems_from_columns(rows, rows.weight, centred)
     weight = np.ones(rows.n_rows) if rows.weight is None else rows.weight
 

@@ -78,7 +78,7 @@ class WorkingSet:
             self._gram = np.ascontiguousarray(self.taken.products(slots))
             return
         if size > len(self._gram):
-            room = min(self._terms.shape[1], max(size * 5 // 4, min(2 * size, _LARGEST_GRAM)))
+            room = min(self._terms.shape[1], max(size * 5 // 4, min(2 * size, 2 * _ALWAYS_GRAM)))
             self._require_room(room)
             gram, self._gram = self._gram, np.empty((room, room))
             known = min(len(gram), len(self.solver.w)) if len(slots) < size else 0

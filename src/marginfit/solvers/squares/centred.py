@@ -8,7 +8,7 @@ import numpy as np
 
 from marginfit.core.design import ArrayDesign, merge_all
 from marginfit.core.errors import InputError
-from marginfit.core.products import column_products
+from marginfit.core.products import column_products, parts_of
 from marginfit.core.threads import checkpoint, map_tasks, split_range, thread_count
 from marginfit.core.types import Array
 
@@ -16,6 +16,8 @@ _CHUNK_VALUES = 2**18
 _SERIAL_VALUES = 2**16
 # From here on, threads share one matrix of the rows' products instead of having one each.
 _MANY_ROWS = 1200
+# A mean whose square is within this many variances can come off products instead of values.
+_NEAR_ZERO = 1e3
 
 
 class Centred(ABC):
@@ -60,8 +62,12 @@ class Centred(ABC):
         """A Aᵀ."""
 
     @abstractmethod
+    def slopes(self, duals: Array) -> Array:
+        """The coefficients duals @ A."""
+
+    @abstractmethod
     def pull_back(self, duals: Array) -> tuple[Array, Array]:
-        """The coefficients duals @ A, and their fitted values."""
+        """The `slopes`, and their fitted values."""
 
     @abstractmethod
     def dense(self) -> Array:
@@ -119,6 +125,20 @@ class CentredDense(Centred):
             return self._reduce(lambda _, chunk: column_products(chunk.T), 4096, is_pooled=True)
         width = max(2048, _CHUNK_VALUES // self.n_rows)
         return self._reduce(lambda _, chunk: chunk @ chunk.T, width)
+
+    def slopes(self, duals: Array) -> Array:
+        X, is_near = self.design.X, self.mean**2 * self.weight <= _NEAR_ZERO * self.squares
+        if not (self._is_measured and X.dtype == np.float64 and is_near.all()):
+            return self.pull_back(duals)[0]
+        weighted, coef = duals * self.root, np.empty((len(duals), self.n_columns))
+        totals = weighted.sum(axis=1)
+
+        def pull(columns: slice) -> None:
+            np.matmul(weighted, X[:, columns], out=coef[:, columns])
+            coef[:, columns] -= np.multiply.outer(totals, self.mean[columns])
+
+        map_tasks(pull, parts_of(self.n_columns, X.size * (1 + len(duals) // 8)))
+        return coef
 
     def pull_back(self, duals: Array) -> tuple[Array, Array]:
         coef = np.empty((len(duals), self.n_columns))

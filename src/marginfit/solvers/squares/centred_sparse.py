@@ -7,6 +7,7 @@ import numpy as np
 
 from marginfit.core.design import ArrayDesign, merge_all, row_slice
 from marginfit.core.jit import jit
+from marginfit.core.memory import require_memory
 from marginfit.core.products import linear_predictions
 from marginfit.core.threads import map_tasks, split_range, thread_count
 from marginfit.core.types import Array
@@ -47,9 +48,10 @@ def _descend(
     count = len(coef)
     shift, one, second = np.uint64(count), np.uint64(1), count - 1
     table = np.zeros(2 * coef.size)
-    for column in range(coef.shape[1]):
-        for vector in range(count):
-            table[2 * count * column + vector] = coef[vector, column]
+    n_columns = np.uint64(coef.shape[1])
+    for vector in range(shift):
+        for column in range(n_columns):
+            table[(column << shift) + vector] = coef[vector, column]
     squares_a = squares_b = 0.0
     for row in range(len(weight)):
         first, stop = np.uint64(pointers[row]), np.uint64(pointers[row + 1])
@@ -70,9 +72,9 @@ def _descend(
                 table[at + one] += value * b
     descents, squares = np.empty(coef.shape), np.empty(count)
     squares[second], squares[0] = squares_b, squares_a
-    for column in range(coef.shape[1]):
-        for vector in range(count):
-            descents[vector, column] = table[2 * count * column + count + vector]
+    for vector in range(shift):
+        for column in range(n_columns):
+            descents[vector, column] = table[(column << shift) + shift + vector]
     return descents, squares
 
 
@@ -117,6 +119,8 @@ class CentredSparse(Centred):
 
     def __init__(self, design: ArrayDesign, fit_intercept: bool) -> None:
         super().__init__(design, fit_intercept)
+        job, targets = f"A fit of {self.n_columns:,} columns", design.n_targets
+        require_memory((72 + 40 * targets) * self.n_columns, job, "Use fewer columns.")
         X = self._X = self.design.by_rows
         self._weights, self._offset = self.root**2, np.zeros(self.n_columns)
         # Each lane has its own sums for all columns, so it must have many more values than that.
@@ -174,9 +178,12 @@ class CentredSparse(Centred):
             products *= self.root[:, None]
         return products
 
-    def pull_back(self, duals: Array) -> tuple[Array, Array]:
+    def slopes(self, duals: Array) -> Array:
         weighted = duals * self.root
-        coef = (self._X.T @ weighted.T).T - np.outer(weighted.sum(axis=1), self._offset)
+        return (self._X.T @ weighted.T).T - np.outer(weighted.sum(axis=1), self._offset)
+
+    def pull_back(self, duals: Array) -> tuple[Array, Array]:
+        coef = self.slopes(duals)
         return coef, linear_predictions(self._X, coef, -(coef @ self._offset)).T * self.root
 
     def dense(self) -> Array:

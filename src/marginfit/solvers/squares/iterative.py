@@ -14,7 +14,7 @@ from marginfit.core.progress import Advance, silent
 from marginfit.core.threads import checkpoint, serial_blas
 from marginfit.core.types import Array
 from marginfit.solvers.squares.centred_sparse import CentredSparse, Query
-from marginfit.solvers.squares.problem import EPSILON, Squares, SquaresFit, certify
+from marginfit.solvers.squares.problem import DEFAULT_TOL, EPSILON, Squares, SquaresFit, certify
 from marginfit.solvers.squares.wide import rounding_noise
 
 # Scaling columns unequally changes which solution is the shortest. Those this much heavier than
@@ -25,6 +25,8 @@ _PROBE_TOL = 1e-4
 # A planted coefficient that is missed by this share of its size is not identified.
 _MISSED = 1e-4
 _LEAST_TOL = 1e-18
+# How far a trial may fall behind a steady rate.
+_LEEWAY = 1e3
 
 
 class _Run(NamedTuple):
@@ -78,21 +80,23 @@ _Running = Generator[Query, tuple[Array, float], _Run]
 
 
 def _conjugate_gradients(
-    rows: CentredSparse, problem: Squares, scaling: Array, start: Query, advance: Advance = silent
-) -> _Running:
+    rows: CentredSparse, problem: Squares, scaling: Array, start: Query, is_trial: bool,
+    advance: Advance = silent,
+) -> _Running:  # fmt: skip
     """Minimise the start's residuals, plus the penalty.
 
     With g the gradient and M the inverse of `scaling`, the excess over the optimum is estimated
     as gᵀM⁻¹g over the least Ritz value. The run stops when that is within `tol`, as recomputed
     from true residuals, or when restarting from those no longer halves it. A probe, which has no
-    target, also stops once every slope has found its way to zero.
+    target, also stops once every slope has found its way to zero. A trial gives up as soon as its
+    rate shows that `max_iter` will not do.
     """
     alpha, coef, aim = problem.alpha, start.coef.copy(), max(problem.tol, _LEAST_TOL)
     diagonal = rows.squares + alpha
     per_square = np.divide(scaling > 0, diagonal, np.zeros_like(diagonal), where=diagonal > 0)
     most = problem.max_iter or 20 * min(rows.n_rows, rows.n_columns) + 100
     low, high, iterations, best, null = 1.0, 1.0, 0, np.inf, 0.0
-    found = _MISSED * np.sqrt(scaling)
+    first_size, found = 0.0, _MISSED * np.sqrt(scaling)
 
     def excess_of(descent: Array, size: float) -> float:
         # Light columns can hide from the Ritz values, but not from the second estimate.
@@ -113,7 +117,7 @@ def _conjugate_gradients(
         if is_done or excess > 0.5 * best or iterations >= most:
             converged = bool(is_done) or (iterations < most and excess <= EPSILON * null)
             return _Run(coef, objective, excess, (high / low) ** 0.5, iterations, converged)
-        best = excess
+        best, first_size = excess, first_size or size
         steps: list[float] = []
         ratios: list[float] = []
         while iterations < most and size:
@@ -127,6 +131,8 @@ def _conjugate_gradients(
             advance(1, gap := scaled_gap(size / low, objective, null))
             if start.target is None and (np.abs(coef) <= found).all():
                 return _Run(coef, objective, 0.0, 1.0, iterations, True)
+            if is_trial and size > _LEEWAY * first_size * DEFAULT_TOL ** (iterations / most):
+                return _Run(coef, objective, np.inf, 1.0, iterations, False)
             if (gap <= aim and is_settled()) or iterations == most:
                 least, greatest = _extreme_eigenvalues(steps, ratios)
                 best *= max(1.0, low / least)  # The start was further off than it seemed.
@@ -155,8 +161,14 @@ def _one_scale(diagonal: Array, tied: Array) -> Array:
     return 1.0 / np.where(tied, np.maximum(typical, diagonal / _HEAVY_SQUARES), diagonal)
 
 
+def _typical_row(rows: CentredSparse) -> float:
+    """The mean squared norm of a row, leaving out the hundredth of the columns that weigh most."""
+    light = np.partition(rows.squares, count := rows.n_columns * 99 // 100)[: count + 1]
+    return float(light.sum()) / rows.n_rows
+
+
 def solve_iteratively(
-    design: ArrayDesign, problem: Squares, advance: Advance = silent
+    design: ArrayDesign, problem: Squares, advance: Advance = silent, is_trial: bool = False
 ) -> SquaresFit:
     """Run conjugate gradients on each target, until its estimated gap is within `tol`.
 
@@ -165,10 +177,10 @@ def solve_iteratively(
     the columns in which minimising ‖A w‖ from a random w does not reach zero.
     """
     with serial_blas(), np.errstate(invalid="ignore", over="ignore"):
-        return _solve(CentredSparse(design, problem.fit_intercept), problem, advance)
+        return _solve(CentredSparse(design, problem.fit_intercept), problem, advance, is_trial)
 
 
-def _solve(rows: CentredSparse, problem: Squares, advance: Advance) -> SquaresFit:
+def _solve(rows: CentredSparse, problem: Squares, advance: Advance, is_trial: bool) -> SquaresFit:
     is_constant = rows.squares <= rounding_noise(rows) ** 2
     diagonal = np.where(is_constant, np.inf, rows.squares + problem.alpha)
     is_wide = rows.n_columns - is_constant.sum() > rows.n_rows - rows.fit_intercept
@@ -176,22 +188,24 @@ def _solve(rows: CentredSparse, problem: Squares, advance: Advance) -> SquaresFi
 
     def targets(scaling: Array) -> list[_Running]:
         starts = (Query(np.zeros(rows.n_columns), t) for t in range(len(rows.targets)))
-        return [_conjugate_gradients(rows, problem, scaling, start, advance) for start in starts]
+        return [_conjugate_gradients(rows, problem, scaling, s, is_trial, advance) for s in starts]
 
     scaling = _one_scale(diagonal, tied)
     if is_wide and problem.alpha:
-        # Full equilibration would spread the many eigenvalues that equal alpha.
+        # Equilibrating would spread the many eigenvalues that equal alpha, so only columns that
+        # outweigh a typical row, and with it the other eigenvalues, are scaled, and only halfway.
+        scaling = np.minimum(scaling, 1.0 / (problem.alpha + 3 * _typical_row(rows)))
         scaling = np.minimum(scaling, np.sqrt(scaling / diagonal))
     if is_wide or problem.alpha:
         runs = _run_in_pairs(rows, targets(scaling))
     else:
         planted = np.random.default_rng(0).standard_normal(rows.n_columns) * np.sqrt(scaling)
         probing = _conjugate_gradients(
-            rows, problem._replace(tol=_PROBE_TOL), scaling, Query(planted)
+            rows, problem._replace(tol=_PROBE_TOL), scaling, Query(planted), is_trial
         )
         probe, *runs = _run_in_pairs(rows, [probing, *targets(scaling)])
         tied, is_sure = np.abs(probe.coef) > _MISSED * np.sqrt(scaling), probe.converged
-        if tied.any():
+        if tied.any() and not is_trial:  # Only a direct solver can tell the rank.
             runs = _run_in_pairs(rows, targets(_one_scale(diagonal, tied)))
     coef, objectives, excess, conditions, iterations, converged = map(
         np.array, zip(*runs, strict=True)

@@ -5,11 +5,15 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg.lapack import dpotrs
 
+from marginfit.core import lapack
 from marginfit.core.certificate import Certificate, scaled_gap
 from marginfit.core.threads import checkpoint
 from marginfit.core.types import Array
 from marginfit.solvers.squares.problem import EPSILON, SquaresFit
+
+_MOST_GUESSES = 12
 
 
 class Subproblems(NamedTuple):
@@ -20,6 +24,7 @@ class Subproblems(NamedTuple):
     norms: Array  # Of the centred, penalised columns.
     null_objective: float
     null_intercept: float
+    guess: Array | None = None  # Which columns are likely to be free.
 
 
 class _Point(NamedTuple):
@@ -29,6 +34,27 @@ class _Point(NamedTuple):
     @property
     def objective(self) -> float:
         return self.fit.certificate.objective
+
+
+def guess_free(gram: Array) -> Array | None:
+    """The likely free columns, by block pivoting in float64 on the Gram matrix of [X y]."""
+    matrix, cross = gram[:-1, :-1], gram[-1, :-1]
+    is_free = cross > 0
+    for _ in range(_MOST_GUESSES):
+        (free,) = is_free.nonzero()
+        if not len(free):
+            break
+        rows = matrix[free]
+        factor, failed = lapack.dpotrf(rows[:, free])
+        if failed:
+            return None
+        coef = dpotrs(factor, cross[free])[0]
+        wanted = cross > coef @ rows
+        wanted[free] = coef > 0
+        if (wanted == is_free).all():
+            break
+        is_free = wanted
+    return is_free
 
 
 def _solve_on(sub: Subproblems, is_free: Array) -> _Point:
@@ -67,7 +93,7 @@ def solve_nonnegative(sub: Subproblems) -> SquaresFit:
     Each round frees every column that would gain. If that does not lower the objective, it
     takes a step that must, so the method is finite; a round that neither lowers ends it too.
     """
-    point = _solve_on(sub, np.zeros(len(sub.norms), dtype=bool))
+    point = _bold_step(sub, np.zeros(len(sub.norms), bool) if sub.guess is None else sub.guess)
     per_norm = np.divide(1.0, sub.norms, np.zeros_like(sub.norms), where=sub.norms > 0)
     rounds = 0
     while True:

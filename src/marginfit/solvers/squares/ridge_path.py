@@ -59,7 +59,7 @@ class Spectrum(NamedTuple):
 
 
 def _even_spectrum(matrix: Array, extra: Array) -> tuple[Array, Array] | None:
-    """V and the shrinkage for each extra penalty, if the matrix is well-conditioned as it stands."""
+    """V and the shrinkage for each extra penalty, if the unscaled matrix is well-conditioned."""
     if not matrix.diagonal().max() <= _EVEN_SCALES * matrix.diagonal().min():
         return None
     values, V = lapack.eigh(matrix)
@@ -132,7 +132,7 @@ def _tall_path(design: Design, alphas: Array, fit_intercept: bool) -> Path:
 
 
 class RowSpectrum(NamedTuple):
-    """(A Aᵀ + alpha I)⁻¹ = Q diag(inverses[:, alpha]) Qᵀ, off the direction that centring removed."""
+    """(A Aᵀ + alpha I)⁻¹ = Q diag(inverses[:, alpha]) Qᵀ, on centred vectors."""
 
     Q: Array
     inverses: Array
@@ -163,7 +163,7 @@ def wide_path(rows: Centred, kernel: Array, alphas: Array) -> Path:
     """The ridge fit for each positive alpha, from the deflated kernel."""
     if spectrum := row_spectrum(rows, kernel, alphas):
         duals = spectrum.duals(rows).reshape(rows.n_rows, -1).T
-        coef = rows.pull_back(duals)[0].reshape(len(alphas), -1, rows.n_columns)
+        coef = rows.slopes(duals).reshape(len(alphas), -1, rows.n_columns)
     else:
         basis, reduced = in_row_space(rows)
         coef = _tall_path(reduced, alphas, rows.fit_intercept).coef @ basis.T

@@ -1,20 +1,24 @@
 """The choice of a least-squares solver, by the shape and storage of the rows."""
 
+from contextlib import AbstractContextManager
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
 from marginfit.core import double_double as dd
 from marginfit.core.design import ArrayDesign, Design
+from marginfit.core.memory import require_memory
 from marginfit.core.moments import Moments
 from marginfit.core.products import linear_predictions
 from marginfit.core.progress import Advance, silent
 from marginfit.core.sharpening import precise_moments
+from marginfit.core.threads import blas_for, serial_blas
 from marginfit.core.types import Array
 from marginfit.solvers.squares.centred_sparse import centre
-from marginfit.solvers.squares.factor import penalised_gram
+from marginfit.solvers.squares.factor import factorise, penalised_gram
 from marginfit.solvers.squares.iterative import solve_iteratively
-from marginfit.solvers.squares.nonnegative import Subproblems, solve_nonnegative
+from marginfit.solvers.squares.nonnegative import Subproblems, guess_free, solve_nonnegative
 from marginfit.solvers.squares.problem import Squares, SquaresFit, stack_fits
 from marginfit.solvers.squares.tall import solve_moments, solve_tall
 from marginfit.solvers.squares.targets import has_many_targets
@@ -25,7 +29,7 @@ _FEW_COLUMNS = 48
 _FEW_SPARSE_COLUMNS = 256
 # Sparse data with more rows and more columns than this is never solved directly.
 MOST_DIRECT = 4096
-_FEWEST_ITERATIONS = 16
+_FEWEST_ITERATIONS = 28
 
 
 def is_wide(design: Design) -> bool:
@@ -36,6 +40,11 @@ def is_wide(design: Design) -> bool:
 def factor_size(design: Design) -> int:
     """The order of the matrix that a direct solver factorises."""
     return design.n_rows if is_wide(design) else design.n_columns
+
+
+def blas_for_design(design: Design) -> AbstractContextManager[None]:
+    """The BLAS threading that suits a fit: products with many targets go to the pool as well."""
+    return serial_blas() if has_many_targets(design) else blas_for(factor_size(design))
 
 
 def suits_moments(design: Design) -> bool:
@@ -66,21 +75,21 @@ def _iterations_for_direct_cost(design: ArrayDesign) -> float:
 
 
 def _solve_sparse(design: ArrayDesign, problem: Squares, advance: Advance) -> SquaresFit:
-    """Iterate for half as long as a direct solve would take, which is then the fallback."""
-    budget = _iterations_for_direct_cost(design) / 2
+    """Iterate while that promises to end sooner than a direct solve, which is the fallback."""
+    budget = _iterations_for_direct_cost(design)
     keeps_moments = design.n_columns <= _FEW_SPARSE_COLUMNS and not problem.alpha
     if keeps_moments or budget < _FEWEST_ITERATIONS:
         return _solve_directly(design, problem)
     if budget == np.inf:
         return solve_iteratively(design, problem, advance)
-    fit = solve_iteratively(design, problem._replace(max_iter=int(budget)), advance)
+    fit = solve_iteratively(design, problem._replace(max_iter=int(budget)), advance, is_trial=True)
     knows_rank = fit.rank is not None or problem.alpha or is_wide(design)
     return fit if fit.certificate.converged and knows_rank else _solve_directly(design, problem)
 
 
 def _moment_subproblems(moments: Moments, problem: Squares, target: int) -> Subproblems:
     n_columns, only = moments.n_columns, np.array([target])
-    own = moments.select(np.arange(n_columns), only)
+    own = moments.select(np.arange(n_columns), only) if moments.n_targets > 1 else moments
     gram, _ = penalised_gram(own, problem.alpha, problem.fit_intercept)
     return Subproblems(
         lambda columns: solve_moments(moments.select(columns, only), problem),
@@ -88,6 +97,7 @@ def _moment_subproblems(moments: Moments, problem: Squares, target: int) -> Subp
         np.sqrt(np.abs(gram[0].diagonal()[:-1])),
         float(gram[0, -1, -1]),
         float(own.mean[-1]) if problem.fit_intercept else 0.0,
+        guess_free(gram[0]),
     )
 
 
@@ -98,7 +108,7 @@ def _array_subproblems(design: ArrayDesign, problem: Squares) -> Subproblems:
 
     def descent(coef: Array) -> Array:
         fitted = linear_predictions(rows.design.X, coef, -(coef @ rows.mean)) * rows.root
-        return rows.pull_back(rows.targets - fitted)[0][0] - problem.alpha * coef
+        return rows.slopes(rows.targets - fitted)[0] - problem.alpha * coef
 
     return Subproblems(
         lambda columns: solve_squares(ArrayDesign(X[:, columns], design.y, design.weight), problem),
@@ -118,11 +128,42 @@ def solve_from_moments(moments: Moments, problem: Squares) -> SquaresFit:
     return replace(stack_fits([solve_nonnegative(sub) for sub in subs]), moments=moments)
 
 
+def _solve_stored_columns(
+    design: ArrayDesign, problem: Squares, advance: Advance
+) -> SquaresFit | None:
+    """The fit without the empty columns, if those are most, as they are in hashed features."""
+    if design.n_columns <= max(design.n_rows, MOST_DIRECT):
+        return None
+    X = design.by_rows
+    job = f"A fit of {design.n_columns:,} columns"
+    require_memory((9 + 8 * design.n_targets) * design.n_columns, job, "Use fewer columns.")
+    is_stored = np.zeros(design.n_columns, bool)
+    is_stored[X.indices] = True
+    if not 0 < len(stored := np.flatnonzero(is_stored)) < design.n_columns / 2:
+        return None
+    places = np.empty(design.n_columns, X.indices.dtype)
+    places[stored] = np.arange(len(stored))
+    narrow = type(X)((X.data, places[X.indices], X.indptr), shape=(design.n_rows, len(stored)))
+    if not np.isfinite(X.data.sum()):  # The error must name the column as the user knows it.
+        design.require_finite()
+    fit = solve_squares(ArrayDesign(narrow, design.y, design.weight), problem, advance)
+    coef = np.zeros((design.n_targets, design.n_columns))
+    coef[:, stored] = fit.coef
+    condition = fit.condition
+    if condition is None and fit.moments is not None:
+        gram = penalised_gram(fit.moments, problem.alpha, problem.fit_intercept)
+        condition = factorise(*gram).condition()
+    return SquaresFit(coef, fit.intercept, fit.certificate, fit.rank, condition=condition)
+
+
 def solve_squares(design: Design, problem: Squares, advance: Advance = silent) -> SquaresFit:
     """Solve any `Squares` problem on any design."""
+    is_sparse = isinstance(design, ArrayDesign) and design.is_sparse
+    if is_sparse and (fit := _solve_stored_columns(cast(ArrayDesign, design), problem, advance)):
+        return fit
     if not problem.positive:
-        if isinstance(design, ArrayDesign) and design.is_sparse:
-            return _solve_sparse(design, problem, advance)
+        if is_sparse:
+            return _solve_sparse(cast(ArrayDesign, design), problem, advance)
         return _solve_directly(design, problem)
     if isinstance(design, ArrayDesign) and not suits_moments(design):
         free = problem._replace(positive=False)

@@ -1,5 +1,6 @@
 """Least squares and ridge with more columns than rows, through the products of the rows."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -16,7 +17,7 @@ from marginfit.core.threads import interruptibly
 from marginfit.core.types import Array
 from marginfit.solvers.squares.centred import Centred
 from marginfit.solvers.squares.factor import column_noise
-from marginfit.solvers.squares.problem import Squares, SquaresFit, certify
+from marginfit.solvers.squares.problem import EPSILON, Squares, SquaresFit, certify
 from marginfit.solvers.squares.tall import solve_tall
 
 # Each step of refinement gains the digits that this condition number leaves.
@@ -25,6 +26,7 @@ _UNREFINED_CONDITION = 1e4
 _MOST_REFINEMENTS = 4
 _LEAST_PIVOT = 1e-13
 _VANISHED = 1e-10
+_SLIGHT = 1e-6
 
 
 def _size(matrix: Array) -> float:
@@ -111,6 +113,23 @@ def _repeated_rows(rows: Centred, kernel: Array) -> Array | None:
     return null if (left <= _VANISHED * np.sqrt(rows.squares)).all() else None
 
 
+def _refined(
+    rows: Centred, targets: Array, alpha: float, solve: Callable[[Array], Array], condition: float
+) -> tuple[Array, Array, Array]:
+    """The slopes, their fitted values and the excess of their objectives, from true residuals."""
+    duals, fitted, mismatch = np.zeros_like(targets), np.zeros_like(targets), targets
+    coef = np.zeros((len(targets), rows.n_columns))
+    for _ in range(_MOST_REFINEMENTS):
+        step = solve(mismatch)
+        coef_step, fitted_step = rows.pull_back(step)
+        duals, coef, fitted = duals + step, coef + coef_step, fitted + fitted_step
+        mismatch = targets - fitted - alpha * duals
+        if np.linalg.norm(step) * condition <= _UNREFINED_CONDITION * np.linalg.norm(duals):
+            break
+    # For any duals, the primal objective exceeds the dual one by exactly this much.
+    return coef, fitted, (mismatch**2).sum(axis=1)
+
+
 def solve_wide(rows: Centred, problem: Squares, kernel: Array | None = None) -> SquaresFit:
     """Solve (A Aᵀ + alpha I) a = y by Cholesky, and return w = Aᵀa.
 
@@ -130,18 +149,20 @@ def solve_wide(rows: Centred, problem: Squares, kernel: Array | None = None) -> 
         return _by_row_space(rows, problem)
     factor, scale = found
     condition = 1.0 / dpocon(factor, 1.0)[0]
-    duals, fitted, mismatch = np.zeros_like(targets), np.zeros_like(targets), targets
-    coef = np.zeros((len(targets), rows.n_columns))
-    for _ in range(_MOST_REFINEMENTS):
-        step = dpotrs(factor, (mismatch / scale).T)[0].T / scale
-        coef_step, fitted_step = rows.pull_back(step)
-        duals, coef, fitted = duals + step, coef + coef_step, fitted + fitted_step
-        mismatch = targets - fitted - problem.alpha * duals
-        if np.linalg.norm(step) * condition <= _UNREFINED_CONDITION * np.linalg.norm(duals):
-            break
-    objectives = ((rows.targets - fitted) ** 2).sum(axis=1) + problem.alpha * (coef**2).sum(axis=1)
-    # For any duals, the primal objective exceeds the dual one by exactly this much.
-    excess = (mismatch**2).sum(axis=1)
+
+    def solve(values: Array) -> Array:
+        return dpotrs(factor, (values / scale).T)[0].T / scale
+
+    # The kernel then knows the residuals as well as the rows do, unless they nearly vanish.
+    if condition <= _UNREFINED_CONDITION and problem.alpha > _SLIGHT * scale.max() ** 2:
+        duals = solve(targets)
+        coef, fitted = rows.slopes(duals), targets - problem.alpha * duals
+        excess = (EPSILON * condition) ** 2 * rows.n_rows * rows.null_objectives
+    else:
+        coef, fitted, excess = _refined(rows, targets, problem.alpha, solve, condition)
+    objectives = ((rows.targets - fitted) ** 2).sum(axis=1) + problem.alpha * np.einsum(
+        "ij,ij->i", coef, coef
+    )
     certificate = certify(objectives, excess, rows.null_objectives, "dual-normal-equations")
     fit = SquaresFit(coef, rows.intercepts(coef), certificate, rank, condition=condition**0.5)
     if not (problem.alpha or rows.design.is_sparse):
