@@ -82,7 +82,8 @@ def test_an_early_stop_warns_with_an_honest_gap():
         (LinearSVR(epsilon=-1), "'epsilon'"),
         (LinearSVC(penalty="l1", loss="hinge"), "not supported"),
         (LinearSVC(penalty="l1", C=np.inf), "hard margin"),
-        (LinearSVC(multi_class="crammer_singer"), "'multi_class'"),
+        (LinearSVC(multi_class="ovo"), "'multi_class'"),
+        (LinearSVC(multi_class="crammer_singer", C=np.inf), "'C'"),
         (LinearSVCCV(Cs=[]), "'Cs'"),
     ],
 )

@@ -9,7 +9,7 @@ import numpy as np
 from marginfit.core.certificate import combine, warn_unless_converged
 from marginfit.core.design import ArrayDesign, Design
 from marginfit.core.errors import InputError
-from marginfit.core.inputs import as_design
+from marginfit.core.inputs import as_design, require_in_memory
 from marginfit.core.progress import progress
 from marginfit.core.threads import use_threads
 from marginfit.core.types import Array
@@ -141,13 +141,14 @@ class LinearMachineClassifier(MarginMixin, LinearClassifier, LinearMachine):
         design, classes, _ = as_labelled_anywhere(self, X, y, sample_weight, self.class_weight)
         warm = warm and np.array_equal(getattr(self, "classes_", ()), classes)
         self.classes_ = classes
-        many = (
-            [problem._replace(positive=code) for code in range(len(classes))]
-            if len(classes) > 2
-            else [problem]
-        )
-        self._solve(design, many, warm)
+        self._solve(design, self._class_problems(problem, design), warm)
         return self
+
+    def _class_problems(self, problem: MarginProblem, design: Design) -> list[MarginProblem]:
+        n_classes = len(self.classes_)
+        if n_classes == 2:
+            return [problem]
+        return [problem._replace(positive=code) for code in range(n_classes)]
 
 
 class LinearMachineRegressor(TubeMixin, LinearRegressor, LinearMachine):
@@ -185,7 +186,8 @@ class LinearSVC(SparseCoefficients, LinearMachineClassifier):
     C : float, default 1.0
         The weight of the loss. Infinity asks for the hard margin, and raises
         `NotSeparableError` if there is none.
-    multi_class : {"ovr"}, default "ovr"
+    multi_class : {"ovr", "crammer_singer"}, default "ovr"
+        The second fits all classes at once, and ignores `penalty`, `loss` and `warm_start`.
     fit_intercept : bool, default True
         The intercept is never penalised.
     class_weight : dict, "balanced" or None, default None
@@ -252,8 +254,34 @@ class LinearSVC(SparseCoefficients, LinearMachineClassifier):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the model. X may be a stream or a design that carries its own labels."""
-        check_choice("multi_class", self.multi_class, ("ovr",))
+        check_choice("multi_class", self.multi_class, ("ovr", "crammer_singer"))
         return self._fit(X, y, sample_weight, self.C, check_flag("warm_start", self.warm_start))
+
+    def slack(self, X: Any, y: Any) -> Array:
+        """ξ = max(0, 1 − y·f(x)): 0 beyond the margin, above 1 on the wrong side.
+
+        With more than two classes there is a column for each. Crammer and Singer's machine has
+        one value instead: how far the row's class falls short of leading all others by one.
+        """
+        if self.multi_class == "ovr" or (scores := self.decision_function(X)).ndim == 1:
+            return super().slack(X, y)
+        own = self._row_signs(y, len(scores)) > 0
+        return (scores + ~own).max(axis=1) - scores[own]
+
+    def _problem(self, C: Any) -> MarginProblem:
+        if self.multi_class == "ovr":
+            return super()._problem(C)
+        fit_intercept = check_flag("fit_intercept", self.fit_intercept)
+        return MarginProblem(
+            check_number("C", C, above=True), fit_intercept=fit_intercept, joint=True
+        )
+
+    def _class_problems(self, problem: MarginProblem, design: Design) -> list[MarginProblem]:
+        if problem.joint and len(self.classes_) == 2:  # The two classes' slopes are ±w/2.
+            problem = problem._replace(C=2 * problem.C, joint=False)
+        if problem.joint:
+            require_in_memory(design, "multi_class='crammer_singer'", "'ovr' does not.")
+        return super()._class_problems(problem, design)
 
 
 class LinearSVR(LinearMachineRegressor):

@@ -44,17 +44,21 @@ class MarginMixin:
     def _problem_signs(self) -> Array:
         return one_against_rest(len(self.classes_))
 
+    def _row_signs(self, y: Any, n_rows: int) -> Array:
+        """The sign of each label in each problem."""
+        labels, codes = np.unique(as_labels(y, n_rows), return_inverse=True)
+        positions = {label: index for index, label in enumerate(self.classes_.tolist())}
+        if unknown := [label for label in labels.tolist() if label not in positions]:
+            raise InputError(f"y has the labels {unknown}, but the classes are {list(positions)}.")
+        return self._problem_signs()[[positions[label] for label in labels.tolist()]][codes]
+
     def slack(self, X: Any, y: Any) -> Array:
         """ξ = max(0, 1 − y·f(x)): 0 beyond the margin, above 1 on the wrong side.
 
         With more than two classes there is a column for each two-class problem.
         """
         scores = self._problem_scores(X)
-        labels, codes = np.unique(as_labels(y, len(scores)), return_inverse=True)
-        positions = {label: index for index, label in enumerate(self.classes_.tolist())}
-        if unknown := [label for label in labels.tolist() if label not in positions]:
-            raise InputError(f"y has the labels {unknown}, but the classes are {list(positions)}.")
-        signs = self._problem_signs()[[positions[label] for label in labels.tolist()]][codes]
+        signs = self._row_signs(y, len(scores))
         slack = np.maximum(0.0, np.abs(signs) - signs * scores.reshape(signs.shape))
         return slack[:, 0] if slack.shape[1] == 1 else slack
 

@@ -15,6 +15,7 @@ class MarginProblem(NamedTuple):
     For classes u = max(0, 1 − y·f), with y = +1 for the class coded `positive` and −1 for all
     others. If `positive` is None, u = max(0, |y − f| − `epsilon`). The penalty is ½‖w‖², or
     ‖w‖₁ if `l1`, which needs the squared hinge. With classes and ½‖w‖², C may be infinite.
+    If `joint`, the problems of all classes are one: Crammer and Singer's, on rows in memory.
     """
 
     C: float
@@ -23,6 +24,7 @@ class MarginProblem(NamedTuple):
     squared: bool = False
     fit_intercept: bool = True
     l1: bool = False
+    joint: bool = False
 
 
 class MarginSolution(NamedTuple):

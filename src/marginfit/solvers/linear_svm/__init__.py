@@ -46,6 +46,15 @@ def _solve_each(
     starts: Sequence[MarginSolution] | None,
     goal: Goal,
 ) -> list[MarginSolution]:
+    if problems[0].joint:
+        # SciPy's optimisers take a while to load, and only this problem needs them.
+        from marginfit.solvers.linear_svm.joint import solve_jointly
+
+        assert isinstance(design, ArrayDesign)
+        with serial_blas():
+            return solve_jointly(
+                design, problems[0], len(problems), goal.tol, goal.max_iter, goal.advance
+            )
     solve = (l1_solver if problems[0].l1 else l2_solver)(design, problems, goal)
 
     def finish(index: int) -> MarginSolution:

@@ -123,7 +123,8 @@ def pack(
 
 
 @inner
-def _shuffle(order: Array, seed: Array) -> None:
+def shuffle(order: Array, seed: Array) -> None:
+    """Put the entries in a random order, and advance the seed."""
     keep_small()
     random, half = seed[0], uint64(32)
     for k in range(uint64(len(order))):
@@ -225,7 +226,7 @@ def sweep(
     count, sweeps, visits, distance = len(order), 0, 0, np.inf
     while count and sweeps < most_sweeps and visits < most_visits:
         visits, sweeps = visits + count, sweeps + 1
-        _shuffle(order[:count], seed)
+        shuffle(order[:count], seed)
         count, gap, violation, gain = _sweep(
             dense, packed, shift, rows, scale, records, loss, w, order[:count], distance
         )
@@ -244,7 +245,7 @@ def sweep(
             n_restless += records[k, GAIN] > _RESTLESS_GAIN * gain
         for _ in range(min(count // max(2 * n_restless, 1), _MOST_EXTRA_SWEEPS)):
             visits += n_restless
-            _shuffle(restless[:n_restless], seed)
+            shuffle(restless[:n_restless], seed)
             n_restless, _, _, local_gain = _sweep(
                 dense, packed, shift, rows, scale, records, loss, w, restless[:n_restless], np.inf
             )
