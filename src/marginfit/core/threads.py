@@ -13,9 +13,9 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from functools import cache
 from typing import Any, TypeVar
 
-import scipy.linalg  # noqa: F401  (loads SciPy's BLAS before the controller looks for it)
 from joblib import cpu_count
-from threadpoolctl import ThreadpoolController
+
+from marginfit.core.blas_limits import blas_libraries, limit_to_one, set_limits
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -41,37 +41,6 @@ def _cores() -> int:
     return int(cpu_count())
 
 
-@cache
-def _controller() -> Any:
-    return ThreadpoolController().select(user_api="blas")
-
-
-@cache
-def _blas(*, per_thread: bool) -> list[Any]:
-    """The BLAS libraries that keep a limit for each thread, or those with one for the process."""
-    return [
-        library
-        for library in _controller().lib_controllers
-        if per_thread
-        == (library.internal_api == "mkl" or getattr(library, "threading_layer", "") == "openmp")
-    ]
-
-
-def _set_limits(libraries: list[Any], limits: list[int]) -> None:
-    for library, limit in zip(libraries, limits, strict=True):
-        library.set_num_threads(limit)
-    if libraries:
-        # threadpoolctl ignores other threads until the one that set a limit leaves such a block.
-        with _controller().limit(limits=None):
-            pass
-
-
-def _limit_to_one(libraries: list[Any]) -> list[int]:
-    before = [library.num_threads for library in libraries]
-    _set_limits(libraries, [1] * len(libraries))
-    return before
-
-
 class _Pool:
     """The workers, and a count of the threads that need the process's BLAS to be serial."""
 
@@ -84,7 +53,7 @@ class _Pool:
         self.limits_before: list[int] = []
 
     def _start_worker(self) -> None:
-        _limit_to_one(_blas(per_thread=True))
+        limit_to_one(blas_libraries(per_thread=True))
         self.workers.append(threading.get_native_id())
         self.avoided = None
 
@@ -104,20 +73,20 @@ class _Pool:
     def hold(self) -> None:
         with self.lock:
             if not self.holders:
-                self.limits_before = _limit_to_one(_blas(per_thread=False))
+                self.limits_before = limit_to_one(blas_libraries(per_thread=False))
             self.holders.add(threading.get_ident())
 
     def release(self) -> None:
         with self.lock:
             if self.holders == {threading.get_ident()}:
-                _set_limits(_blas(per_thread=False), self.limits_before)
+                set_limits(blas_libraries(per_thread=False), self.limits_before)
             self.holders.discard(threading.get_ident())
 
     def users_limits(self) -> list[int]:
         with self.lock:
             if self.holders:
                 return self.limits_before
-            return [library.num_threads for library in _blas(per_thread=False)]
+            return [library.num_threads for library in blas_libraries(per_thread=False)]
 
 
 def _finish_orphans() -> None:
@@ -136,7 +105,7 @@ def _finish_orphans_at_exit() -> None:
 def _rebuild_after_fork() -> None:
     global _pool
     if _pool.holders:
-        _set_limits(_blas(per_thread=False), _pool.limits_before)
+        set_limits(blas_libraries(per_thread=False), _pool.limits_before)
     _pool = _Pool()
 
 
@@ -152,7 +121,7 @@ if hasattr(os, "register_at_fork"):
 def _allowed_threads() -> int:
     if _state.allowed is not None:
         return _state.allowed
-    own = (library.num_threads for library in _blas(per_thread=True))
+    own = (library.num_threads for library in blas_libraries(per_thread=True))
     return min([_cores(), *_pool.users_limits(), *own])
 
 
@@ -177,8 +146,8 @@ def serial_blas() -> Iterator[None]:
     if _state.allowed is not None or _state.abandoned is not None:
         yield
         return
-    pool, allowed, own = _pool, _allowed_threads(), _blas(per_thread=True)
-    own_before = _limit_to_one(own)
+    pool, allowed, own = _pool, _allowed_threads(), blas_libraries(per_thread=True)
+    own_before = limit_to_one(own)
     try:
         _state.allowed = allowed
         pool.hold()
@@ -186,7 +155,7 @@ def serial_blas() -> Iterator[None]:
     finally:
         _state.allowed = None
         pool.release()
-        _set_limits(own, own_before)
+        set_limits(own, own_before)
 
 
 def blas_for(size: int) -> AbstractContextManager[None]:
@@ -230,13 +199,13 @@ def interruptibly(call: Callable[[], Result], flops: float = float("inf")) -> Re
     is_main = threading.current_thread() is threading.main_thread()
     if flops < _BRIEF_FLOPS or not (is_main or _state.abandoned):
         return call()
-    own = _blas(per_thread=True)
+    own = blas_libraries(per_thread=True)
     limits, context = [library.num_threads for library in own], contextvars.copy_context()
     outcome: Future[Result] = Future()
 
     def run() -> None:
         try:
-            _set_limits(own, limits)
+            set_limits(own, limits)
             outcome.set_result(context.run(call))
         except BaseException as error:
             outcome.set_exception(error)
