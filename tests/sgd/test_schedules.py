@@ -131,3 +131,13 @@ def test_a_failed_partial_fit_changes_nothing(schedule):
             model.partial_fit(1e3 * X, y)
     np.testing.assert_array_equal(model.coef_, before)
     assert np.isfinite(model.partial_fit(X, y).coef_).all()
+
+
+@pytest.mark.parametrize("edit", [np.negative, np.flip, lambda w: w + [0, 0, 1e-3, 0, 0, 0, 0]])
+def test_partial_fit_goes_on_from_edited_coefficients(edit):
+    settings = {"learning_rate": "constant", "shuffle": False}
+    model = SGDRegressor(**settings).partial_fit(X, y)
+    model.coef_[:] = edit(model.coef_.copy())
+    start = {"coef_init": model.coef_.copy(), "intercept_init": model.intercept_.copy()}
+    want = SGDRegressor(max_iter=1, tol=None, **settings).fit(X, y, **start)
+    np.testing.assert_allclose(model.partial_fit(X, y).coef_, want.coef_, atol=1e-14)

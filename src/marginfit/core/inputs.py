@@ -42,14 +42,14 @@ def as_matrix(X: Any, estimator: Any = None) -> Matrix:
     """X as a dense array or a canonical CSR or CSC matrix, of float64 or float32."""
     if _is_plain(X, 2) and X.dtype in _FLOATS:
         return X
-    require_in_memory(X, "This" if estimator is None else type(estimator).__name__)
-    if not sparse.issparse(X) and (size := _size_as_floats(X)):
-        require_memory(size, "A copy of X as floats", "Pass float32 or sparse data, or fewer rows.")
-    if (numbers := _frame_numbers(X)) is not None:
-        return numbers
-    if np.ma.is_masked(X):
-        raise InputError("X has masked values. Remove or impute them.")
     if not (sparse.issparse(X) and _is_ready_sparse(X)):
+        require_in_memory(X, "This" if estimator is None else type(estimator).__name__)
+        remedy = "Pass float32 or sparse data, or fewer rows."
+        require_memory(_size_as_floats(X), "A copy of X as floats", remedy)
+        if (numbers := _frame_numbers(X)) is not None:
+            return numbers
+        if np.ma.is_masked(X):
+            raise InputError("X has masked values. Remove or impute them.")
         X = check_array(
             X,
             accept_sparse=("csr", "csc"),
@@ -67,7 +67,7 @@ def as_matrix(X: Any, estimator: Any = None) -> Matrix:
 def _size_as_floats(X: Any) -> int:
     """The bytes of the copy that a large array or frame of other types needs; else zero."""
     shape: Any = getattr(X, "shape", ())
-    if len(shape) != 2 or shape[0] * shape[1] < 2**23:
+    if len(shape) != 2 or shape[0] * shape[1] < 2**23 or sparse.issparse(X):
         return 0
     kinds = {str(kind).lower() for kind in getattr(X, "dtypes", [getattr(X, "dtype", "")])}
     return 0 if kinds in ({"float32"}, {"float64"}) else 8 * shape[0] * shape[1]

@@ -89,10 +89,11 @@ class DescentModel(SparseCoefficients):
         with use_threads(check_jobs(self.n_jobs)):
             for batch in weighty_batches(design):
                 if self.__sklearn_is_fitted__():
-                    state = self._state
-                    start = self._dense_coef().reshape(n_models, -1), np.ravel(self.intercept_)
-                    if not state.given[0].flags.writeable:  # As a memory-mapped file gives it.
-                        state = copy.deepcopy(state)
+                    state = self._state if self._state.is_writable else copy.deepcopy(self._state)
+                    start = (
+                        self._dense_coef().reshape(n_models, -1),
+                        np.array(self.intercept_, float, ndmin=1),
+                    )
                 else:
                     _require_room(design, n_models)
                     state, start = DescentState(self._seed()), None

@@ -30,9 +30,9 @@ class SparseCoefficients(LinearModel):
 
     def _dense_coef(self) -> Array:
         coef: Any = self.coef_
-        if isinstance(coef, np.ndarray) or not sparse.issparse(coef):
-            return np.asarray(coef)
-        return coef.toarray()[0] if is_regressor(self) else coef.toarray()
+        if not isinstance(coef, np.ndarray) and sparse.issparse(coef):
+            coef = coef.toarray()[0] if is_regressor(self) else coef.toarray()
+        return np.asarray(coef, np.float64)
 
     def _scores(self, X: Any) -> Array:
         self._require_fitted()

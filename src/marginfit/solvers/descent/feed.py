@@ -22,7 +22,7 @@ from marginfit.solvers.descent.cells import DENSE_CELL, SPARSE_CELL, cell_at, wr
 from marginfit.solvers.descent.problem import frozen
 
 _CACHED_VALUES = 2**20
-_TRAY_VALUES, _TRAYS = 2**18, 3
+_TRAY_VALUES, _TRAYS = 3 * 2**16, 3
 _ROWS_AHEAD = 4
 _AS_GIVEN = np.empty(0), np.empty(0, np.int32), np.empty(0, np.uint32)
 
@@ -64,11 +64,17 @@ class Feed:
         self.is_cached = batch.n_rows * (self.width + 2) <= _CACHED_VALUES
         self._trays: list[_Tray] = []
 
+    def _make_trays(self, count: int, n_rows: int) -> None:
+        # One large block gets huge pages, and so a few hundred times fewer faults.
+        shape = count, n_rows, self.width
+        block = np.empty(shape) if self.is_sparse else aligned_zeros(*shape)
+        self._trays = [_Tray(self, block[i]) for i in range(count)]
+
     def rounds(self, order: Array, batch_size: int, most_steps: int) -> Iterator[Round]:
         """The rows of `order`, in whole mini-batches. Run each round's refills before the next."""
         if self.is_cached:
             if not self._trays:
-                self._trays = [_Tray(self, self.batch.n_rows)]
+                self._make_trays(1, self.batch.n_rows)
                 self._trays[0].fill(self._trays[0].order)
             for start in range(0, len(order), length := batch_size * most_steps):
                 yield Round([(self._trays[0].rows, order[start : start + length])], [])
@@ -79,7 +85,7 @@ class Feed:
         if len(self._trays) != 2 * count or len(self._trays[0].order) != length:
             size = 24 * count * length * self.width
             require_memory(size, f"A batch of {batch_size:,} rows", "Lower batch_size.")
-            self._trays = [_Tray(self, length) for _ in range(2 * count)]
+            self._make_trays(2 * count, length)
         pieces = [order[start : start + length] for start in range(0, len(order), length)]
         filled: list[tuple[_Tray, Array]] = []
         for first in range(0, len(pieces) + count, count):
@@ -92,16 +98,15 @@ class Feed:
 class _Tray:
     """Room for some rows, used again and again so that it stays in the cache."""
 
-    def __init__(self, feed: Feed, n_rows: int) -> None:
-        batch = feed.batch
+    def __init__(self, feed: Feed, table: Array) -> None:
+        batch, n_rows, self.table = feed.batch, len(table), table
         self.source = batch.by_rows, frozen(batch.y), frozen(batch.weight)
         self.centring, self.rotation, self.order = feed.centring, feed.rotation, np.arange(n_rows)
         y, weight = np.empty(n_rows), np.empty(0 if batch.weight is None else n_rows)
+        self.rows = Rows(table.ravel(), None, None, y, weight)
         if feed.is_sparse:
-            self.rows = Rows(*_room(n_rows * feed.width), np.empty(n_rows + 1, np.int64), y, weight)
-        else:
-            self.table = aligned_zeros(n_rows, feed.width)
-            self.rows = Rows(self.table.ravel(), None, None, y, weight)
+            columns, starts = np.empty(table.size, np.uint32), np.empty(n_rows + 1, np.int64)
+            self.rows = Rows(table.ravel(), columns, starts, y, weight)
 
     def fill(self, chosen: Array) -> None:
         X, y, weight = self.source
@@ -112,8 +117,8 @@ class _Tray:
             stored = frozen(X.data), frozen(X.indices.view(unsigned)), frozen(indptr.view(unsigned))
             source: tuple[Any, ...] = *stored, chosen, *self.centring
             while needed := _copy_sparse(*(source + self.rows[:3])):
-                values, columns = _room(needed + needed // 8)
-                self.rows = self.rows._replace(values=values, columns=columns)
+                room = np.empty(needed + needed // 8)
+                self.rows = self.rows._replace(values=room, columns=np.empty(len(room), np.uint32))
             return
         if not isinstance(X, np.ndarray):
             X, chosen = X[chosen].toarray(), self.order[: len(chosen)]
@@ -123,10 +128,6 @@ class _Tray:
             centred = np.empty((len(chosen), X.shape[1]))
             _copy_dense(frozen(X), X.shape[1], chosen, self.centring[0], centred)
             np.matmul(centred, self.rotation, out=self.table[: len(chosen), : X.shape[1]])
-
-
-def _room(n_values: int) -> tuple[Array, Array]:
-    return np.empty(n_values), np.empty(n_values, np.uint32)
 
 
 @jit_bare

@@ -8,6 +8,7 @@ import numpy as np
 from marginfit.core.certificate import Certificate, Solution
 from marginfit.core.design import ArrayDesign
 from marginfit.core.errors import InputError
+from marginfit.core.jit import jit_bare
 from marginfit.core.types import Array
 from marginfit.solvers.descent import steps
 from marginfit.solvers.descent.basis import (
@@ -27,6 +28,7 @@ from marginfit.solvers.descent.problem import (
     block_losses,
     block_weight,
     divergence,
+    frozen,
     mean_losses,
 )
 from marginfit.solvers.descent.rows import in_row_order, stored_as, whole_block
@@ -54,25 +56,39 @@ class DescentState:
     # A walk holds while its settings do, and the models it gave have not been edited.
     walk: Walk | None = None
     settings: tuple[float, ...] = ()
-    given: tuple[Array, ...] = ()
+    fingerprint: int = 0
     tuned_at: tuple[int, int] = (0, 0)  # The rows and batch size of the walk's step.
 
-    def keep(
-        self, walk: Walk | None, problem: Problem, plan: Plan, coef: Array, intercept: Array
-    ) -> None:
-        """Remember a walk that has led to these models."""
-        self.walk, self.settings = walk, _settings(problem, plan)
-        self.given = coef.copy(), intercept.copy()
+    @property
+    def is_writable(self) -> bool:
+        """False where the state comes from a memory-mapped file."""
+        arrays = self.walk and self.walk.cells, self.sums and self.sums.table
+        return all(array is None or array.flags.writeable for array in arrays)
 
-    def take_walk(self, problem: Problem, plan: Plan, coef: Array, intercept: Array) -> Walk | None:
+    def keep(self, walk: Walk | None, problem: Problem, plan: Plan, *models: Array) -> None:
+        """Remember a walk that has led to `models`."""
+        self.walk, self.settings = walk, _settings(problem, plan)
+        self.fingerprint = 0 if walk is None else _fingerprint(*models)
+
+    def take_walk(self, problem: Problem, plan: Plan, *models: Array) -> Walk | None:
         """Hand over the walk, if it still holds. A failure then leaves none behind."""
         walk, self.walk = self.walk, None
         if walk is None or self.settings != _settings(problem, plan):
             return None
-        is_same = (
-            np.array_equal(self.given[0], coef) and self.given[1].tolist() == intercept.tolist()
-        )
-        return walk if is_same else None
+        return walk if self.fingerprint == _fingerprint(*models) else None
+
+
+def _fingerprint(coef: Array, intercept: Array) -> int:
+    """A checksum, which for wide models costs far less than keeping and comparing a copy."""
+    return int(_mix(frozen(coef).view(np.uint32)) - 3 * _mix(frozen(intercept).view(np.uint32)))
+
+
+@jit_bare
+def _mix(words: Array) -> np.uint64:
+    total = np.uint64(0)
+    for i in range(len(words)):
+        total += np.uint64(words[i]) * np.uint64(np.uint32(2 * i + 0x9E3779B1))
+    return total
 
 
 def _settings(problem: Problem, plan: Plan) -> tuple[float, ...]:
