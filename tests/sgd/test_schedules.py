@@ -133,7 +133,7 @@ def test_a_failed_partial_fit_changes_nothing(schedule):
     assert np.isfinite(model.partial_fit(X, y).coef_).all()
 
 
-@pytest.mark.parametrize("edit", [np.negative, np.flip, lambda w: w + [0, 0, 1e-3, 0, 0, 0, 0]])
+@pytest.mark.parametrize("edit", [np.negative, np.flip, lambda w: w + 1e-3 * np.eye(7)[2]])
 def test_partial_fit_goes_on_from_edited_coefficients(edit):
     settings = {"learning_rate": "constant", "shuffle": False}
     model = SGDRegressor(**settings).partial_fit(X, y)

@@ -27,16 +27,16 @@ _NOISE_PER_PROGRESS = 10.0
 _LOST = 10.0
 _FEWEST_STEPS = 1024
 _MOST_REPEATED_VALUES = 2**21
-_EPOCHS_PER_DOUBLING = 6
+_ADVANCES_PER_DOUBLING = 4
 _MEMORY_EPOCHS = 2.0
 
 
-def passes_per_epoch(basis: Basis, n_rows: int, batch_size: int, epoch: int = 0) -> int:
+def passes_per_epoch(basis: Basis, n_rows: int, batch_size: int, doublings: int = 0) -> int:
     """The automatic schedule repeats small data, so that an epoch is long enough to judge.
 
-    A fit that takes many epochs is a hard one, and its epochs grow longer.
+    A fit that still advances after many epochs is a hard one, and its epochs grow longer.
     """
-    passes = -(-_FEWEST_STEPS * batch_size // n_rows) << epoch // _EPOCHS_PER_DOUBLING
+    passes = -(-_FEWEST_STEPS * batch_size // n_rows) << doublings
     values = n_rows * (32 + int(basis.presence.sum()))  # A row has a fixed cost too.
     return max(1, min(passes, _MOST_REPEATED_VALUES // values))
 
@@ -96,12 +96,10 @@ class Epochs:
         longest = 1 / (largest * (1 - 1 / size)) if size > 1 else np.inf
         previous, may_grow = monitor.reference, [True] * problem.n_models
         is_judged = monitor.plan.tol is not None
+        passes, advances = passes_per_epoch(basis, n_rows, size) if is_judged else 1, 0
+        first = natural_step(basis, largest, size, passes * n_rows)
+        sizes = np.full(len(previous), first)
         for epoch in count():
-            if epoch % _EPOCHS_PER_DOUBLING == 0:
-                passes = passes_per_epoch(basis, n_rows, size, epoch) if is_judged else 1
-            if epoch == 0:
-                first = natural_step(basis, largest, size, passes * n_rows)
-                sizes = np.full(len(previous), first)
             # Epochs that never stop or lengthen need steps that can still add up to a distance.
             shortest = 0.0 if is_judged else first / (1 + epoch) ** _SLOWEST_DECAY
             walk.set_steps(sizes, problem, size, _MEMORY_EPOCHS * passes * n_rows / size)
@@ -121,6 +119,9 @@ class Epochs:
                 if not objective[k] <= _LOST * monitor.reference[k]:
                     walk.restart(k, monitor.coef, monitor.intercept)
                     monitor.judge[k].stale = 0
+            if is_judged and not all(monitor.training[k].stale for k in monitor.active.tolist()):
+                advances += 1
+                passes = passes_per_epoch(basis, n_rows, size, advances // _ADVANCES_PER_DOUBLING)
             monitor.stop_stalled(sizes)
             previous = objective
             yield
