@@ -3,6 +3,8 @@
 An array of such values is a float64 array whose first axis, of length two, holds the parts.
 """
 
+from typing import Any
+
 import numpy as np
 
 from marginfit.core.jit import inner, jit
@@ -10,6 +12,8 @@ from marginfit.core.simd import fma
 from marginfit.core.types import Array
 
 Pair = tuple[float, float]
+# For kernels to pass as an index: a literal would compile its callee a second time.
+ZERO: Any = np.int64(0)
 
 
 @inner
@@ -61,7 +65,7 @@ def _add_product(target: Array, left: Array, right: Array) -> None:
     for i in range(left.shape[1]):
         for k in range(left.shape[2]):
             if left[0, i, k] != 0.0:
-                add_row(target, i, (left[0, i, k], left[1, i, k]), right, k, np.int64(0))
+                add_row(target, i, (left[0, i, k], left[1, i, k]), right, k, ZERO)
 
 
 @jit

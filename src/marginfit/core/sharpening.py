@@ -8,8 +8,11 @@ the basis back, in double-double, gives moments that resolve the weak directions
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numba import types
+from numba.core import cgutils
 from scipy.linalg import cho_solve
 
 from marginfit.core import double_double as dd
@@ -19,7 +22,7 @@ from marginfit.core.double_double import two_sum
 from marginfit.core.jit import jit
 from marginfit.core.moments import Moments, moments_of, safe_cholesky
 from marginfit.core.short_moments import is_dense_array, quick_moments
-from marginfit.core.simd import fma, keep_rolled
+from marginfit.core.simd import LANES, Vector, fma, intrinsic, keep_rolled, load, splat, store
 from marginfit.core.types import Array
 
 # A column is weak if the stronger ones leave less than this share of its squares.
@@ -30,32 +33,41 @@ _COLUMNS_PER_WEAK = 8
 _NOISE = 1e-12
 # Below this share of its column's squares, a remainder's own errors are beyond any resolution.
 _NEGLIGIBLE = 2.0**-60
-_TILE_ROWS = 128
-_PIECE_VALUES = 2**18
+_PIECE_VALUES = 2**17
+
+
+@intrinsic
+def _load_down(typing: Any, matrix: Any, top: Any, last: Any, column: Any) -> Any:
+    """A float64 vector of a column's values from row `top` on; rows past `last` repeat that."""
+    vector = Vector(types.float64)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        array = context.make_array(matrix)(context, builder, args[0])
+        values = context.get_value_type(vector)(None)
+        for lane in range(LANES):
+            row = builder.add(args[1], offset := args[1].type(lane))
+            row = builder.select(builder.icmp_signed("<", row, args[2]), row, args[2])
+            pointer = cgutils.get_item_pointer(context, builder, matrix, array, [row, args[3]])
+            value = context.cast(builder, builder.load(pointer), matrix.dtype, types.float64)
+            values = builder.insert_element(values, value, offset)
+        return values
+
+    return vector(matrix, types.intp, types.intp, types.intp), generate
 
 
 @jit
-def _add_multiples(values: Array, slopes: Array, high: Array, low: Array) -> None:
-    """Add `slopes @ values.T` to unnormalised double-double sums."""
-    column = np.empty(_TILE_ROWS)
-    for start in range(0, len(values), _TILE_ROWS):
-        top, rows = np.uint64(start), np.uint64(min(_TILE_ROWS, len(values) - start))
-        for j in range(values.shape[1]):
-            is_loaded = False
-            for k in range(len(slopes)):
-                slope = slopes[k, j]
-                if slope == 0.0:
-                    continue
-                if not is_loaded:
-                    is_loaded = True
-                    for i in range(rows):
-                        keep_rolled()
-                        column[i] = values[top + i, j]
-                for i in range(rows):
-                    value = column[i]
-                    product = value * slope
-                    high[k, top + i], lost = two_sum(high[k, top + i], product)
-                    low[k, top + i] += lost + fma(value, slope, -product)
+def _add_multiples(values: Array, used: Array, slopes: Array, high: Array, low: Array) -> None:
+    """Add `values[:, used] @ slopes` to unnormalised double-double sums, padded to whole vectors."""
+    for top in range(0, len(values), LANES):
+        total, errors = load(high, top), load(low, top)
+        for k in range(len(used)):
+            keep_rolled()
+            value, slope = _load_down(values, top, len(values) - 1, used[k]), splat(slopes[k])
+            product = value * slope
+            total, lost = two_sum(total, product)
+            errors += lost + fma(value, slope, splat(0.0) - product)
+        store(high, top, total)
+        store(low, top, errors)
 
 
 def _remainder_products(
@@ -63,15 +75,20 @@ def _remainder_products(
 ) -> Array:
     """The weighted products of each remainder with [X - origin, y - origin, 1] and the others."""
     n_columns, count = block.X.shape[1], len(slopes)
-    on_columns, on_targets = slopes[:, :n_columns].copy(), slopes[:, n_columns:].copy()
+    terms = [
+        (side, direction, used, own[used])
+        for direction, row in enumerate(slopes)
+        for side, own in enumerate(np.split(row, [n_columns]))
+        if len(used := np.flatnonzero(own))
+    ]
     (far,) = is_far[:n_columns].nonzero()
 
     def of_piece(piece: Block) -> Array:
-        sums = np.empty((2, count, len(piece.y)))
+        sums = np.empty((2, count, len(piece.y) + LANES))
         sums[:] = constants
-        _add_multiples(piece.X, on_columns, sums[0], sums[1])
-        _add_multiples(piece.y, on_targets, sums[0], sums[1])
-        remainders = sums[0] + sums[1]
+        for side, direction, used, own in terms:
+            _add_multiples(piece.y if side else piece.X, used, own, *sums[:, direction])
+        remainders = sums[0, :, :-LANES] + sums[1, :, :-LANES]
         weighted = remainders if piece.weight is None else remainders * piece.weight
         totals = weighted.sum(axis=1, keepdims=True)
         if 4 * len(far) > n_columns:

@@ -125,11 +125,12 @@ def _wald(coef: Array, root: Array, degrees: float) -> JointTest:
     unit, sizes = root / scale[:, None], coef / scale
     if found := safe_cholesky(column_products(unit.T)):
         standard = solve_triangular(found[0], sizes / found[1], "T", check_finite=False)
-        rank = len(coef)
+        is_full = True
     else:
         solve = partial(np.linalg.lstsq, unit, sizes, rcond=1e-13)
         standard, _, rank, _ = interruptibly(solve, 20 * unit.size * len(unit))
-    return _f_test(standard @ standard / rank if rank == len(coef) else np.nan, len(coef), degrees)
+        is_full = bool(rank == len(coef))
+    return _f_test(standard @ standard / len(coef) if is_full else np.nan, len(coef), degrees)
 
 
 def _total_squares(fit: Estimable) -> tuple[float, bool]:

@@ -194,7 +194,7 @@ class _Subproblem(NamedTuple):
             is_done = reached.gap <= stopping.tol * reached.objective
             if is_done or rounds >= stopping.max_rounds or idle >= _MOST_IDLE_ROUNDS:
                 return W, reached, rounds
-            (free,) = W.any(axis=0).nonzero()
+            free = np.flatnonzero(W.any(axis=0))
             direction = (
                 self._newton_direction(free, W[:, free], pulls[:, free]) if len(free) else None
             )

@@ -153,7 +153,7 @@ class ColumnsProblem(Problem):
         return self._columns.pulls(residual[None])[0]
 
     def pulls_of_targets(self, columns: Array, W: Array) -> Array:
-        (used,) = W.any(axis=0).nonzero()
+        used = np.flatnonzero(W.any(axis=0))
         fitted = self._columns.take(columns[used]).times(W.take(used, axis=1))
         residuals = self._columns.targets - fitted
         tops = range(0, len(W), GROUP)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from marginfit.core.certificate import OBJECTIVE_FLOOR
 from marginfit.core.design import Block, Design, merge_all
 from marginfit.core.types import Array
 from marginfit.solvers.lasso.active_set import GAP, NOISE, OBJECTIVE, ROUNDS, ActiveSet, Stopping
@@ -30,7 +31,9 @@ class Rows(NamedTuple):
 
 def gap_scale(problem: Problem, records: Array) -> Array:
     """What certificates divide each absolute gap by."""
-    return np.maximum(records[:, OBJECTIVE], max(0.5e-12 * problem.null_squares, 1e-300))
+    return np.maximum(
+        records[:, OBJECTIVE], max(0.5 * OBJECTIVE_FLOOR * problem.null_squares, 1e-300)
+    )
 
 
 def _residual_sums(

@@ -7,7 +7,7 @@ import numpy as np
 
 from marginfit.core import double_double as dd
 from marginfit.core import lapack
-from marginfit.core.double_double import add_row, multiply_add, reciprocal, square_root
+from marginfit.core.double_double import ZERO, add_row, multiply_add, reciprocal, square_root
 from marginfit.core.jit import inner, jit
 from marginfit.core.moments import SAFE_CONDITION, Moments, safe_cholesky
 from marginfit.core.threads import checkpoint, map_tasks, split_range, thread_count
@@ -69,7 +69,7 @@ def _back_substitute(R: Array, values: Array, first: int, stop: int) -> None:
         if R[0, j, j] != 0.0:
             for k in range(j + 1, values.shape[1]):
                 if R[0, j, k] != 0.0:
-                    add_row(values, j, (-R[0, j, k], -R[1, j, k]), values, k, np.int64(0))
+                    add_row(values, j, (-R[0, j, k], -R[1, j, k]), values, k, ZERO)
             _scale_row(values, j, reciprocal((R[0, j, j], R[1, j, j])))
 
 

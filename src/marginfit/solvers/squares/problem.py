@@ -5,13 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from marginfit.core.certificate import Certificate, combine, scaled_gap
+from marginfit.core.certificate import OBJECTIVE_FLOOR, Certificate, combine, scaled_gap
 from marginfit.core.moments import Moments
 from marginfit.core.types import Array
 
 EPSILON = 2.0**-52
 DEFAULT_TOL = 1e-14
-OBJECTIVE_FLOOR = 1e-12
 
 
 class Squares(NamedTuple):

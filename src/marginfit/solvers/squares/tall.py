@@ -8,7 +8,7 @@ from scipy.linalg import lapack
 
 from marginfit.core import double_double as dd
 from marginfit.core.design import Design
-from marginfit.core.double_double import add_row
+from marginfit.core.double_double import ZERO, add_row
 from marginfit.core.jit import jit
 from marginfit.core.moments import SAFE_CONDITION, Moments, safe_cholesky
 from marginfit.core.products import pooled_product
@@ -46,7 +46,7 @@ def _objectives_and_descent(gram: Array, coef: Array) -> tuple[Array, Array]:
         for j in range(gram.shape[1]):
             products[0, 0, j], products[1, 0, j] = gram[0, own, j], gram[1, own, j]
         for j in range(n_columns):
-            add_row(products, np.int64(0), (-coef[j, target], 0.0), gram, j, np.int64(0))
+            add_row(products, ZERO, (-coef[j, target], 0.0), gram, j, ZERO)
         objective = products[0, 0, own]
         for j in range(n_columns):
             descent[j, target] = products[0, 0, j]
