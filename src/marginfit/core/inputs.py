@@ -4,7 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from narwhals.dependencies import is_pandas_dataframe
+from narwhals.dependencies import (
+    is_pandas_dataframe,
+    is_pandas_series,
+    is_polars_dataframe,
+    is_polars_series,
+)
 from scipy import sparse
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
@@ -14,6 +19,7 @@ from marginfit.core.memory import require_memory
 from marginfit.core.types import Array, Matrix
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
+_POLARS_NUMBERS = {"Float64", "Float32", "Int64", "Int32", "Int16", "Int8", "UInt8", "Boolean"}
 
 
 def _is_plain(values: Any, ndim: int) -> bool:
@@ -38,6 +44,13 @@ def require_in_memory(rows: Any, what: str, remedy: str = "") -> None:
         raise InputError(f"{what} needs the rows in memory, not in a stream or in Dask. {remedy}")
 
 
+def plain_array(values: Any) -> Any:
+    """A list, or a column of a frame, as an array. Anything else is left as it is."""
+    if type(values) is list or is_pandas_series(values) or is_polars_series(values):
+        return np.asarray(values)
+    return values
+
+
 def as_matrix(X: Any, estimator: Any = None) -> Matrix:
     """X as a dense array or a canonical CSR or CSC matrix, of float64 or float32."""
     if _is_plain(X, 2) and X.dtype in _FLOATS:
@@ -46,8 +59,8 @@ def as_matrix(X: Any, estimator: Any = None) -> Matrix:
         require_in_memory(X, "This" if estimator is None else type(estimator).__name__)
         remedy = "Pass float32 or sparse data, or fewer rows."
         require_memory(_size_as_floats(X), "A copy of X as floats", remedy)
-        if (numbers := _frame_numbers(X)) is not None:
-            return numbers
+        if (numbers := _plain_numbers(X)) is not None:
+            return numbers if numbers.dtype in _FLOATS else numbers.astype(np.float64)
         if np.ma.is_masked(X):
             raise InputError("X has masked values. Remove or impute them.")
         X = check_array(
@@ -73,14 +86,18 @@ def _size_as_floats(X: Any) -> int:
     return 0 if kinds in ({"float32"}, {"float64"}) else 8 * shape[0] * shape[1]
 
 
-def _frame_numbers(X: Any) -> Array | None:
-    """A pandas frame of NumPy numbers as an array; scikit-learn's checks take milliseconds."""
-    if not (is_pandas_dataframe(X) and X.size):
-        return None
-    kinds = set(X.dtypes.to_numpy())
-    if not all(isinstance(kind, np.dtype) and kind.kind in "fiub" for kind in kinds):
-        return None
-    return X.to_numpy(np.float32 if kinds == {_FLOATS[1]} else np.float64)
+def _plain_numbers(X: Any) -> Array | None:
+    """X as an array, if it is a frame, array or list that holds only ordinary numbers."""
+    if is_pandas_dataframe(X):
+        kinds = set(X.dtypes.to_numpy())
+        if not all(isinstance(kind, np.dtype) and kind.kind in "fiub" for kind in kinds):
+            return None
+        X = X.to_numpy(np.float32 if kinds == {_FLOATS[1]} else np.float64)
+    elif is_polars_dataframe(X) and set(map(str, set(X.dtypes))) <= _POLARS_NUMBERS:
+        X = X.to_numpy()
+    elif type(X) is list:
+        X = np.asarray(X)
+    return X if _is_plain(X, 2) and X.dtype.kind in "fiub" else None
 
 
 def _is_ready_sparse(X: Any) -> bool:
@@ -89,18 +106,29 @@ def _is_ready_sparse(X: Any) -> bool:
 
 def check_features(estimator: Any, X: Any, *, reset: bool) -> Matrix:
     """`as_matrix`, recording the columns on the estimator or checking them against it."""
-    if (type(X) is np.ndarray or sparse.issparse(X)) and not hasattr(
-        estimator, "feature_names_in_"
+    matrix, fitted = as_matrix(X, estimator), getattr(estimator, "feature_names_in_", None)
+    # The usual cases are settled here, since scikit-learn's check takes longer than a small job.
+    if is_pandas_dataframe(X) or is_polars_dataframe(X):
+        names = X.columns if isinstance(X.columns, list) else X.columns.tolist()
+        is_usual = set(map(type, names)) == {str} and len(set(names)) == len(names)
+    else:
+        names, is_usual = None, type(X) in (np.ndarray, list) or sparse.issparse(X)
+    if is_usual and reset:
+        _record_columns(estimator, matrix.shape[1], names)
+    elif not (
+        is_usual
+        and matrix.shape[1] == estimator.n_features_in_
+        and names == (None if fitted is None else list(fitted))
     ):
-        matrix = as_matrix(X, estimator)
-        if reset:
-            estimator.n_features_in_ = matrix.shape[1]
-        if matrix.shape[1] != estimator.n_features_in_:
-            validate_data(estimator, matrix, reset=False, skip_check_array=True)
-        return matrix
-    matrix = as_matrix(X, estimator)
-    validate_data(estimator, X, reset=reset, skip_check_array=True)
+        validate_data(estimator, X, reset=reset, skip_check_array=True)
     return matrix
+
+
+def _record_columns(estimator: Any, n_columns: int, names: Sequence[str] | None) -> None:
+    estimator.n_features_in_ = n_columns
+    vars(estimator).pop("feature_names_in_", None)
+    if names is not None:
+        estimator.feature_names_in_ = np.asarray(names, dtype=object)
 
 
 def check_weights(sample_weight: Any, n_rows: int) -> Array | None:
@@ -157,7 +185,10 @@ def require_target(estimator: Any, y: Any) -> None:
 
 def as_targets(y: Any, n_rows: int, *, several: bool) -> Array:
     """Numeric targets in float64 and C order: a vector or, if `several`, also a matrix."""
-    if not ((_is_plain(y, 1) or (several and _is_plain(y, 2))) and y.dtype.kind in "fiub"):
+    plain = plain_array(y)
+    if (_is_plain(plain, 1) or (several and _is_plain(plain, 2))) and plain.dtype.kind in "fiub":
+        y = plain
+    else:
         if np.ma.is_masked(y):
             raise InputError("y has masked values. Remove those rows.")
         y = check_array(
@@ -207,10 +238,7 @@ def lazy_design(estimator: Any, X: Any, y: Any, weight: Any, *, labels: bool = F
 def adopt_design(estimator: Any, design: Design, *, reset: bool = True) -> Design:
     """Record a ready design's columns on the estimator, or check them against it."""
     if reset:
-        estimator.n_features_in_ = design.n_columns
-        vars(estimator).pop("feature_names_in_", None)
-        if design.column_names is not None:
-            estimator.feature_names_in_ = np.asarray(design.column_names, dtype=object)
+        _record_columns(estimator, design.n_columns, design.column_names)
     else:
         require_columns(estimator, design.n_columns, design.column_names)
     return design

@@ -16,6 +16,7 @@ from marginfit.core.inputs import (
     is_dask,
     label_totals,
     lazy_design,
+    plain_array,
     require_rows,
     require_target,
 )
@@ -33,14 +34,22 @@ class Labelled(NamedTuple):
 
 def as_labels(y: Any, n_rows: int) -> Array:
     """Class labels as a vector; continuous values are refused."""
-    if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "iubU"):
-        y = column_or_1d(y, warn=True)
-        if not (y.dtype.kind == "f" and np.isfinite(y).all() and (y == np.round(y)).all()):
-            check_classification_targets(
-                check_array(y, dtype=None, ensure_2d=False, input_name="y")
-            )
-    require_rows(y, n_rows)
-    return np.asarray(y)
+    labels = plain_array(y)
+    if not _are_plain_labels(labels):
+        labels = column_or_1d(y, warn=True)
+        check_classification_targets(
+            check_array(labels, dtype=None, ensure_2d=False, input_name="y")
+        )
+    require_rows(labels, n_rows)
+    return np.asarray(labels)
+
+
+def _are_plain_labels(y: Any) -> bool:
+    if type(y) is not np.ndarray or y.ndim != 1:
+        return False
+    if y.dtype.kind == "f":
+        return bool(np.isfinite(y).all() and (y == np.round(y)).all())
+    return y.dtype.kind in "iubU" or (y.dtype.kind == "O" and set(map(type, y)) == {str})
 
 
 def weigh_classes(class_weight: Any, classes: Array, totals: Array) -> Array:
@@ -64,12 +73,17 @@ def weigh_classes(class_weight: Any, classes: Array, totals: Array) -> Array:
 
 
 def _encode(labels: Array) -> tuple[Array, Array]:
-    """The sorted classes and each label's position; two numeric classes need no sorting."""
+    """The sorted classes and each label's position."""
     if labels.dtype.kind in "fiub" and (low := labels.min()) < (high := labels.max()):
         is_high = labels == high
         if (is_high | (labels == low)).all():
             return np.array([low, high]), is_high.astype(np.intp)
-    return np.unique(labels, return_inverse=True)
+    if labels.dtype.kind == "O":  # Sorting all of them would compare Python objects.
+        position = {label: code for code, label in enumerate(sorted(set(labels)))}
+        codes = np.fromiter(map(position.__getitem__, labels), np.intp, len(labels))
+        return np.fromiter(position, object, len(position)), codes
+    classes = np.unique(labels)
+    return classes, classes.searchsorted(labels)
 
 
 def as_labelled(estimator: Any, X: Any, y: Any, sample_weight: Any, class_weight: Any) -> Labelled:
