@@ -57,7 +57,7 @@ def _load_down(typing: Any, matrix: Any, top: Any, last: Any, column: Any) -> An
 
 @jit
 def _add_multiples(values: Array, used: Array, slopes: Array, high: Array, low: Array) -> None:
-    """Add `values[:, used] @ slopes` to unnormalised double-double sums, padded to whole vectors."""
+    """Add `values[:, used] @ slopes` to unnormalised double-double sums with a padded end."""
     for top in range(0, len(values), LANES):
         total, errors = load(high, top), load(low, top)
         for k in range(len(used)):

@@ -13,7 +13,7 @@ from marginfit.core.certificate import Solution, combine, warn_unless_converged
 from marginfit.core.errors import InputError
 from marginfit.core.inputs import as_design
 from marginfit.core.progress import progress
-from marginfit.core.threads import map_tasks, use_threads
+from marginfit.core.threads import blas_for, map_tasks, use_threads
 from marginfit.core.types import Array
 from marginfit.estimators.lasso_paths import enet_path, lasso_path
 from marginfit.estimators.lasso_settings import REMEDY, check_alphas, check_settings
@@ -130,7 +130,7 @@ class ElasticNetCV(LinearRegressor):
         ratios = np.ravel(self.l1_ratio).tolist()
         choices = [check_settings(self, ratio, design.n_columns) for ratio in ratios]
 
-        with use_threads(check_jobs(self.n_jobs)):
+        with use_threads(check_jobs(self.n_jobs)), blas_for(min(design.n_columns, 1000)):
             problem, folds = folds_of(design, centred, self.cv, groups)
             grids = [
                 (

@@ -17,7 +17,7 @@ from marginfit.core.inputs import (
     lazy_design,
 )
 from marginfit.core.progress import progress
-from marginfit.core.threads import serial_blas, use_threads
+from marginfit.core.threads import blas_for, serial_blas, use_threads
 from marginfit.estimators.lasso_settings import REMEDY, check_alphas, check_settings, check_start
 from marginfit.estimators.parameters import check_flag, check_jobs, check_number
 from marginfit.solvers.lasso.multi_task import multi_task_path
@@ -122,7 +122,11 @@ def enet_path(
     start = None if coef_init is None else check_start("coef_init", coef_init, shape)
     if design.n_targets > 1:
         _refuse_single_target_options(given)
-    with use_threads(check_jobs(n_jobs)), progress(verbose, "Elastic net path", count) as advance:
+    with (
+        use_threads(check_jobs(n_jobs)),
+        blas_for(min(design.n_columns, 1000)),
+        progress(verbose, "Elastic net path", count) as advance,
+    ):
         problems = problems_of(design, check_flag("fit_intercept", fit_intercept), count)
         if design.n_targets == 1:
             if isinstance(grid, int):

@@ -12,11 +12,11 @@ step runs along their null direction until one of them reaches zero and is dropp
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import uint64
 
+from marginfit.core.blas import at, move, routine
 from marginfit.core.compile_hints import keep_small
 from marginfit.core.jit import inner_fast, jit_fast
-from marginfit.core.threads import checkpoint
+from marginfit.core.threads import blas_for, checkpoint
 from marginfit.core.types import Array
 from marginfit.solvers.lasso.cholesky import append, remove, solve_backward, solve_forward
 from marginfit.solvers.lasso.penalty import (
@@ -38,10 +38,13 @@ OBJECTIVE, GAP, NOISE, ROUNDS, IDLE_ROUNDS = range(5)
 
 _LEAST_DAMPING = 64 * EPSILON
 _RIDGE_TIGHTENING = 1e-6
-_PANEL = 16
+_PANEL = 64
+_FEWEST_IN_PANEL = 4  # Fewer columns join the factor faster one by one.
 _MOST_SWEEPS = 50
 _MOST_IDLE_ROUNDS = 30
 _WORK_PER_CALL = 2**30  # Multiply-adds between two chances for Ctrl-C.
+
+_add_multiple, _add_product = routine("daxpy"), routine("dsymv", "L")
 
 
 class Stopping(NamedTuple):
@@ -52,24 +55,22 @@ class Stopping(NamedTuple):
 
 
 @inner_fast
-def _update_pull(gram: Array, start: Array, w: Array, pull: Array, moved: Array) -> float:
+def _update_pull(gram: Array, start: Array, w: Array, pull: Array, step: Array) -> float:
     """Set pull = Xᵀr at w from its value at another point; return the change in Σ s r²."""
-    count = 0
-    for j in range(len(w)):
-        pull[j] = start[1, j]
-        moved[count] = j
-        count += w[j] != start[0, j]
-    for i in range(0, count, 4):
-        # A short last group repeats its final row, with a step of zero.
-        p, q = moved[i], moved[min(i + 1, count - 1)]
-        r, s = moved[min(i + 2, count - 1)], moved[min(i + 3, count - 1)]
-        a, b = w[p] - start[0, p], (w[q] - start[0, q]) * (q != p)
-        c, d = (w[r] - start[0, r]) * (r != q), (w[s] - start[0, s]) * (s != r)
-        for k in range(uint64(len(w))):
-            pull[k] -= a * gram[p, k] + b * gram[q, k] + c * gram[r, k] + d * gram[s, k]
-    change = 0.0
-    for k in range(uint64(len(w))):
-        change -= (w[k] - start[0, k]) * (pull[k] + start[1, k])
+    keep_small()
+    m, moved, change = len(w), 0, 0.0
+    move(m, at(start, (1, 0)), at(pull, 0))
+    for j in range(m):
+        step[j] = start[0, j] - w[j]
+        moved += step[j] != 0
+    if 2 * moved > m:
+        _add_product(m, 1.0, gram, gram.shape[1], step, 1, 1.0, pull, 1)
+    else:
+        for j in range(m):
+            if step[j] != 0:
+                _add_multiple(m, step[j], at(gram, (j, 0)), 1, pull, 1)
+    for j in range(m):
+        change += step[j] * (pull[j] + start[1, j])
     return change
 
 
@@ -79,6 +80,7 @@ def _sweep(
     everything: bool,
 ) -> int:  # fmt: skip
     """Coordinate descent, on all coefficients or on the blocked ones; count changes of status."""
+    keep_small()
     changes = 0
     for j in range(len(w)):
         if abs(excess(pull[j], w[j], terms, j, alpha)) <= slack * norm[j]:
@@ -87,9 +89,8 @@ def _sweep(
         if everything or not was_free:
             value = best_value(pull[j] + gram[j, j] * w[j], gram[j, j], terms, j, alpha)
             changes += was_free != is_free(value, terms, j, alpha) or value * w[j] < 0
-            step, w[j] = value - w[j], value
-            for k in range(uint64(len(w))):
-                pull[k] -= step * gram[j, k]
+            _add_multiple(len(w), w[j] - value, at(gram, (j, 0)), 1, pull, 1)
+            w[j] = value
     return changes
 
 
@@ -124,13 +125,13 @@ def _follow(
 ) -> tuple[int, int, float, int, float]:  # fmt: skip
     """Solve from `alphas[point]` on, for a bounded time; return the last five arguments."""
     keep_small()
-    m = len(w)
-    norm, pull, step, z, panel = scratch[0], scratch[1], scratch[2], scratch[3], scratch[3:]
+    m, row_length = len(w), factor.shape[1]
+    norm, pull, step, z = scratch[0], scratch[1], scratch[2], scratch[3]
     work, is_current = 0, False
     while True:
         alpha, record = alphas[point], records[point]
         if not is_current:
-            squares = max(start_squares + _update_pull(gram, start, w, pull, marks), 0.0)
+            squares = max(start_squares + _update_pull(gram, start, w, pull, step), 0.0)
             reach, travel = np.sqrt(null_squares), np.sqrt(start_squares)
             for j in range(m):
                 reach += norm[j] * abs(w[j])
@@ -149,8 +150,7 @@ def _follow(
                 or record[ROUNDS] >= max_rounds
                 or record[IDLE_ROUNDS] >= _MOST_IDLE_ROUNDS
             ):
-                for j in range(m):
-                    coefs[point, j] = w[j]
+                move(m, at(w, 0), at(coefs, (point, 0)))
                 point += 1
                 if point == len(alphas):
                     break
@@ -194,15 +194,17 @@ def _follow(
                 order[wanted] = j
                 wanted += 1
         while size < wanted and work < 4 * _WORK_PER_CALL:
-            count = min(_PANEL, wanted - size)
-            for t in range(count):
-                j = order[size + t]
-                for i in range(size + t):
-                    panel[t, i] = gram[j, order[i]]
-                panel[t, size + t] = gram[j, j] * (1 + damping) + factored_alpha * terms[L2, j]
-            solve_forward(factor, size, panel, count)
+            count = 1 if wanted - size < _FEWEST_IN_PANEL else min(_PANEL, wanted - size)
+            for i in range(size + count):
+                for t in range(size, size + count):
+                    factor[i, t] = gram[order[i], order[t]]
+            for t in range(size, size + count):
+                factor[t, t] += damping * factor[t, t] + factored_alpha * terms[L2, order[t]]
             work += count * size * size // 2
-            if append(factor, size, panel, count, 0.5 * damping):
+            is_definite = append(factor, size, count)
+            for t in range(size, size + count):
+                is_definite &= factor[t, t] ** 2 >= 0.5 * damping * gram[order[t], order[t]]
+            if is_definite:
                 size += count
             else:  # Rounding has made the matrix indefinite by more than the damping.
                 size, kept, damping = 0, 0, min(16 * damping, 1.0)
@@ -210,7 +212,7 @@ def _follow(
 
         for i in range(size):
             z[i] = excess(pull[order[i]], w[order[i]], terms, order[i], alpha)
-        solve_forward(factor, size, panel, min(size, 1))
+        solve_forward(size, factor, row_length, z, 1)
         # Where a newcomer merely repeats other columns, and gains nothing, send it back to zero.
         for i in range(kept, size):
             j, pivot = order[i], factor[i, i]
@@ -218,7 +220,8 @@ def _follow(
             if repeats and abs(z[i]) * pivot <= slack * norm[j]:
                 z[i] = -2 * w[j] * pivot
         while size > 0 and work < 6 * _WORK_PER_CALL:
-            solve_backward(factor, size, z, step)
+            move(size, at(z, 0), at(step, 0))
+            solve_backward(size, factor, row_length, step, 1)
             place, length = _advance(terms, alpha, w, order, size, step)
             work += 2 * size * size
             if place < 0:
@@ -241,7 +244,7 @@ class ActiveSet:
     def __init__(self, gram: Array, correlation: Array, terms: Array, null_squares: float) -> None:
         self.null_squares = null_squares
         self.w = np.empty(0)
-        self._factor = np.empty((0, 0))
+        self._factor = np.empty((0, 8))
         self._order = np.empty(0, np.int64)
         # The factor's size, its alpha, the rounds since that alpha, and its damping.
         self._state: list[Any] = [0, 0.0, 0, _LEAST_DAMPING]
@@ -273,14 +276,15 @@ class ActiveSet:
             start, squares = np.array([self.w, measured[0]]), measured[1]
         coefs, records = np.empty((len(alphas), len(self.w))), np.zeros((len(alphas), 5))
         size = len(self.w)
-        scratch, marks = np.empty((3 + _PANEL, size)), np.empty(size, np.int64)
+        scratch, marks = np.empty((4, size)), np.empty(size, np.int64)
         np.sqrt(np.maximum(self.gram.diagonal()[:size], 0.0), out=scratch[0])
         has_ridge, point = bool(self.terms[L2].any()), 0
-        while point < len(alphas):
-            checkpoint()
-            point, *self._state = _follow(
-                self.gram, self.terms, start, squares, self.null_squares, alphas, *stopping,
-                self.w, self._factor, self._order, coefs, records, scratch, marks, has_ridge,
-                point, *self._state,
-            )  # fmt: skip
+        with blas_for(min(size, 1000)):
+            while point < len(alphas):
+                checkpoint()
+                point, *self._state = _follow(
+                    self.gram, self.terms, start, squares, self.null_squares, alphas, *stopping,
+                    self.w, self._factor, self._order, coefs, records, scratch, marks, has_ridge,
+                    point, *self._state,
+                )  # fmt: skip
         return coefs, records
