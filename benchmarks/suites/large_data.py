@@ -1,4 +1,4 @@
-"""Streamed fits beside merely reading the files, and Dask fits beside other Dask solvers."""
+"""Fits of CSV beside merely reading it, and Dask fits beside other Dask solvers."""
 
 import atexit
 import logging
@@ -19,8 +19,6 @@ from benchmarks import data
 from benchmarks.harness import Case
 from marginfit.io.read import read_table
 
-FILE_BYTES = 200e6
-
 
 def table_of(n_rows, n_columns, dtype=np.float64, digits=None):
     X, y = data.regression(n_rows, n_columns)
@@ -33,38 +31,6 @@ def scratch_folder():
     folder = Path(tempfile.mkdtemp(prefix="marginfit-"))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return folder
-
-
-def write_parquet(folder, n_files, n_columns, dtype=np.float64):
-    """Copies of one file of 200 MB of numbers, written with PyArrow's defaults."""
-    n_rows = int(FILE_BYTES / np.dtype(dtype).itemsize / (n_columns + 1))
-    paths = [folder / f"part{index}.parquet" for index in range(n_files)]
-    pyarrow.parquet.write_table(table_of(n_rows, n_columns, dtype), paths[0])
-    for path in paths[1:]:
-        shutil.copyfile(paths[0], path)
-    return paths
-
-
-def readers(paths):
-    """Ways to read Parquet files on all cores, doing nothing with the rows."""
-
-    def by_file():
-        return sum(pyarrow.parquet.read_table(path).num_rows for path in paths)
-
-    def by_batch():
-        files = map(pyarrow.parquet.ParquetFile, paths)
-        return sum(batch.num_rows for file in files for batch in file.iter_batches())
-
-    def as_dataset():
-        batches = pyarrow.dataset.dataset(paths).to_batches(fragment_readahead=2)
-        return sum(batch.num_rows for batch in batches)
-
-    return {"read_table": by_file, "iter_batches": by_batch, "dataset": as_dataset}
-
-
-def parquet(n_columns, dtype=np.float64, model="LinearRegression"):
-    paths = write_parquet(scratch_folder(), 4, n_columns, dtype)
-    return Case(lambda: getattr(mf, model)().fit(mf.scan(paths, "y")), readers(paths))
 
 
 def csv(fit):
@@ -130,10 +96,6 @@ def on_dask(n_rows, n_columns, n_partitions):
 
 
 CASES = {
-    "Parquet, 0.8 GB, 100 columns": partial(parquet, 100),
-    "Parquet, 0.8 GB, 20 columns": partial(parquet, 20),
-    "Parquet, 0.8 GB, 50 float32 columns": partial(parquet, 50, np.float32),
-    "Parquet, 0.8 GB, 100 columns, LassoCV": partial(parquet, 100, model="LassoCV"),
     "CSV, 0.4 GB, read only": partial(csv, fit=False),
     "CSV, 0.4 GB": partial(csv, fit=True),
     "Dask, 1,000,000 × 100 in 16 partitions": partial(on_dask, 1_000_000, 100, 16),

@@ -105,3 +105,9 @@ def test_impossible_places_are_named(tmp_path):
     for message, name in cases.items():
         with pytest.raises(InputError, match=message):
             write_table(pa.table({"a": [1]}), tmp_path / name)
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    write_table(pa.table({"x": [1]}), "~/out.csv")
+    assert (tmp_path / "out.csv").read_text() == '"x"\n1\n'

@@ -11,9 +11,10 @@ from sklearn.base import clone
 from threadpoolctl import threadpool_limits
 
 import marginfit as mf
+from marginfit.core.cold_copy import cold_copy
 from marginfit.io.read import ReadOptions, open_table
+from marginfit.workflow.column_stats import describe_columns
 from marginfit.workflow.file_rows import parse_memory
-from marginfit.workflow.plain_numbers import describe_columns
 
 NUMBERS = ["a", "near", "time", "count"]
 ONE_PASS = {
@@ -233,7 +234,7 @@ def test_budgets():
 def test_any_room_for_decoders_gives_the_same_batches(tmp_path, room, group_rows):
     table = pa.table({"n": np.arange(9000), "text": np.arange(9000).astype(str)})
     pq.write_table(table, tmp_path / "t.parquet", row_group_size=group_rows)
-    source = open_table(tmp_path / "t.parquet", batch_bytes=8000)
+    source = open_table(tmp_path / "t.parquet", batch_bytes=4000)
     source.room = room
     assert source.reduce(first_cells, ()) == [(n, n, 1000) for n in range(0, 9000, 1000)]
     assert source.read() == pa.concat_tables(source.batches()).cast(table.schema) == table
@@ -252,3 +253,11 @@ def test_columns_are_described_as_numpy_does(n_rows):
     X = np.random.default_rng(n_rows).normal(1e6, size=(n_rows, 40))
     expected = [X.min(0), X.max(0), X.mean(0), n_rows * X.var(0)]
     assert_allclose(describe_columns(X).T, expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize("length", [0, 5, 1003])
+@pytest.mark.parametrize("offset", [0, 3])
+def test_a_cold_copy_of_any_length_and_alignment(length, offset):
+    source, space = np.arange(1, length + 1).astype(np.uint8), np.zeros(1100, np.uint8)
+    cold_copy(source, space[offset : offset + length])
+    assert_array_equal(space, np.pad(source, (offset, 1100 - offset - length)))

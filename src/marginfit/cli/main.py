@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import signal
 import sys
 import warnings
@@ -63,6 +64,18 @@ def _fail(message: object) -> NoReturn:
     sys.exit(_USER_ERROR)
 
 
+def _set_up_process() -> None:
+    # Collecting among the libraries' objects would take a third of a short command's time.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
+    if sys.platform == "linux":
+        import resource
+
+        # Arrow's own allocator reserves 1 GB of addresses, which `ulimit -v` counts.
+        if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
+            os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+
+
 def _die_of_interrupt() -> None:
     """A normal exit would wait for abandoned work, and would not stop a shell's loop."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -73,9 +86,7 @@ def main(arguments: list[str] | None = None) -> None:
     """Run a command. A user's mistake ends in one line and exit status 2."""
     if arguments is None:
         arguments = sys.argv[1:]
-        # Collecting among the libraries' objects would take a third of a short command's time.
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-        atexit.register(gc.freeze)
+        _set_up_process()
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():

@@ -1,6 +1,7 @@
 """Results go to standard output, and everything else to standard error."""
 
 import json
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -40,6 +41,6 @@ def check_outputs(
     named = [output for output in outputs if output is not None]
     for output in named:
         check_output(output, inputs)
-    if len({output.resolve() for output in named}) < len(named):
+    if len({os.path.realpath(os.path.expanduser(output)) for output in named}) < len(named):
         raise InputError(f"Two outputs would both be written to {named[-1]}. Name another file.")
     return inputs

@@ -13,14 +13,14 @@ from numba import types
 from numba.core import cgutils
 
 from marginfit.core.jit import inner, jit
-from marginfit.core.simd import LANES, Vector, intrinsic
+from marginfit.core.simd import LANES, Vector, element_pointer, intrinsic
 from marginfit.core.types import Array
 
 # The rows of a layout, which has an entry for each column of its matrix.
 ADDRESS, STEP, KIND, LEVEL = range(4)
 DOUBLE, SINGLE, INTEGER, INDICATOR = range(4)
 KINDS = {np.dtype(np.float64): DOUBLE, np.dtype(np.float32): SINGLE, np.dtype(np.int64): INTEGER}
-_INT32 = ir.IntType(32)
+_INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 
 
 class Indicator(NamedTuple):
@@ -79,8 +79,15 @@ class ColumnView:
         return self[np.arange(self.shape[0])]
 
 
-def _load(context: Any, builder: Any, address: Any, kind: Any) -> Any:
+def _load(builder: Any, address: Any, kind: Any) -> Any:
     return builder.load(builder.inttoptr(address, kind.as_pointer()), align=1, typ=kind)
+
+
+def _vector(builder: Any, values: list[Any]) -> Any:
+    vector = ir.Constant(ir.VectorType(values[0].type, len(values)), ir.Undefined)
+    for lane, value in enumerate(values):
+        vector = builder.insert_element(vector, value, _INT32(lane))
+    return vector
 
 
 def _widened(context: Any, builder: Any, values: Any) -> Any:
@@ -91,7 +98,7 @@ def _widened(context: Any, builder: Any, values: Any) -> Any:
 @intrinsic
 def _scalar_at(typing: Any, address: Any, dtype: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _load(context, builder, args[0], context.get_value_type(signature.return_type))
+        return _load(builder, args[0], context.get_value_type(signature.return_type))
 
     return dtype.instance_type(types.int64, dtype), generate
 
@@ -102,19 +109,20 @@ def vector_at(typing: Any, address: Any, dtype: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind = ir.VectorType(context.get_value_type(dtype.instance_type), LANES)
-        return _widened(context, builder, _load(context, builder, args[0], kind))
+        return _widened(context, builder, _load(builder, args[0], kind))
 
     return Vector(types.float64)(types.int64, dtype), generate
 
 
 @intrinsic
-def lane_tuple(typing: Any, address: Any) -> Any:
+def lane_tuple(typing: Any, array: Any, index: Any) -> Any:
     """`LANES` adjacent int64 values as a tuple, which stays in registers."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _load(context, builder, args[0], context.get_value_type(signature.return_type))
+        address = builder.ptrtoint(element_pointer(context, builder, signature, args), _INT64)
+        return _load(builder, address, context.get_value_type(signature.return_type))
 
-    return types.UniTuple(types.int64, LANES)(types.int64), generate
+    return types.UniTuple(types.int64, LANES)(array, index), generate
 
 
 @intrinsic
@@ -123,14 +131,27 @@ def gather(typing: Any, addresses: Any, steps: Any, row: Any, dtype: Any) -> Any
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind = context.get_value_type(dtype.instance_type)
-        values = ir.Constant(ir.VectorType(kind, LANES), ir.Undefined)
         columns = zip(*(cgutils.unpack_tuple(builder, each) for each in args[:2]), strict=True)
-        for lane, (address, step) in enumerate(columns):
-            value = _load(context, builder, builder.add(address, builder.mul(step, args[2])), kind)
-            values = builder.insert_element(values, value, _INT32(lane))
-        return _widened(context, builder, values)
+        places = (builder.add(address, builder.mul(step, args[2])) for address, step in columns)
+        values = [_load(builder, place, kind) for place in places]
+        return _widened(context, builder, _vector(builder, values))
 
     return Vector(types.float64)(addresses, steps, types.int64, dtype), generate
+
+
+@intrinsic
+def indicate(typing: Any, values: Any, kinds: Any, levels: Any) -> Any:
+    """A row that was gathered as float64, with the codes of its indicators turned to 1 or 0."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        integers = ir.VectorType(_INT64, LANES)
+        kinds, levels = (_vector(builder, cgutils.unpack_tuple(builder, t)) for t in args[1:])
+        is_level = builder.icmp_signed("==", builder.bitcast(args[0], integers), levels)
+        one, zero = (ir.Constant(args[0].type, [value] * LANES) for value in (1.0, 0.0))
+        is_indicator = builder.icmp_signed("==", kinds, ir.Constant(integers, [INDICATOR] * LANES))
+        return builder.select(is_indicator, builder.select(is_level, one, zero), args[0])
+
+    return values(values, kinds, levels), generate
 
 
 @intrinsic

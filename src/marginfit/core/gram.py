@@ -1,38 +1,34 @@
 """Gram matrices of shifted, weighted rows, in working or in double precision of that.
 
-A dense tile of rows is packed into panels one vector wide, which stay in cache, and multiplied
-by a register-blocked kernel while the next tile is prefetched. Shifting, weighting and widening
-other types happen in the packing, so X is read once, wherever it lies, and never copied.
+A dense tile of rows is packed into panels, which stay in cache, and multiplied by a
+register-blocked kernel while the next tile is prefetched.
 """
 
 import numpy as np
 
 from marginfit.core.column_view import (
-    ADDRESS,
-    DOUBLE,
-    KIND,
-    KINDS,
-    LEVEL,
-    SINGLE,
-    STEP,
     ColumnView,
     address_of,
-    gather,
-    lane_tuple,
     prefetch_at,
-    value_at,
-    vector_at,
 )
 from marginfit.core.design import Block
 from marginfit.core.double_double import two_sum
+from marginfit.core.gram_tiles import (
+    GREATEST,
+    LEAST,
+    ORIGIN,
+    TILE_ROWS,
+    layout_of,
+    locate_tile,
+    pack_columns,
+    pack_rows,
+)
 from marginfit.core.jit import inner, jit
 from marginfit.core.simd import (
     LANES,
     fma,
     keep_rolled,
     load,
-    maximum,
-    minimum,
     mul_add,
     prefetch,
     splat,
@@ -40,17 +36,11 @@ from marginfit.core.simd import (
 )
 from marginfit.core.types import Array
 
-# Three panels fit in L1, and panels do not start in the same cache set.
-_TILE_ROWS = 168
 # Multiply-adds between returns to Python, where Ctrl-C lands.
 _WORK_PER_CALL = 2**31
 # Above this share of stored values, a sparse block is faster made dense piece by piece.
 _DENSE_ENOUGH = 0.2
 _DENSE_PIECE_VALUES = 2**17
-_ONE_AND_ZERO = np.array([1.0, 0.0])
-_ONE = address_of(_ONE_AND_ZERO)
-# The rows of the array of values that packing needs for each column.
-_ORIGIN, _LEAST, _GREATEST = range(3)
 
 
 def aligned_zeros(*shape: int) -> Array:
@@ -61,52 +51,6 @@ def aligned_zeros(*shape: int) -> Array:
     spare = np.zeros(size + 8)
     first = -address_of(spare) % 64 // 8
     return spare[first : first + size].reshape(shape)
-
-
-@inner
-def _pack_rows(layout: Array, panels: int, top: int, root: Array, per: Array, tile: Array) -> None:
-    """Write root * (X - origin), from row `top`, for the first panels of a matrix in C order."""
-    is_single = layout[KIND, 0] == SINGLE
-    for row in range(len(root)):
-        scale, at = splat(root[row]), layout[ADDRESS, 0] + (top + row) * layout[STEP, 0]
-        for panel in range(panels):
-            keep_rolled()
-            if is_single:
-                values = vector_at(at + 4 * LANES * panel, np.float32)
-            else:
-                values = vector_at(at + 8 * LANES * panel, np.float64)
-            store(tile, (panel, row, 0), (values - load(per, (_ORIGIN, panel * LANES))) * scale)
-
-
-@inner
-def _pack_columns(
-    layout: Array, panel: int, top: int, root: Array, per: Array, tile: Array, places: Array
-) -> None:
-    """As `_pack_rows`, for one panel of any columns, whose extremes it also keeps."""
-    first, is_single = panel * LANES, True
-    for lane in range(LANES):
-        is_single &= layout[KIND, first + lane] == SINGLE
-    for lane in range(LANES):
-        step, kind = layout[STEP, first + lane], layout[KIND, first + lane]
-        at, level = layout[ADDRESS, first + lane] + top * step, layout[LEVEL, first + lane]
-        if kind != DOUBLE and not is_single:  # Convert it where it is to end up.
-            for row in range(len(root)):
-                tile[panel, row, lane] = value_at(at + row * step, kind, level)
-            at, step = np.int64(tile.ctypes.data) + panel * tile.strides[0] + 8 * lane, 8 * LANES
-        places[lane], places[LANES + lane] = at, step
-    addresses, steps = lane_tuple(places.ctypes.data), lane_tuple(places[LANES:].ctypes.data)
-    origin = load(per, (_ORIGIN, first))
-    least, greatest = load(per, (_LEAST, first)), load(per, (_GREATEST, first))
-    for row in range(len(root)):
-        keep_rolled()
-        if is_single:
-            values = gather(addresses, steps, row, np.float32)
-        else:
-            values = gather(addresses, steps, row, np.float64)
-        least, greatest = minimum(values, least), maximum(values, greatest)
-        store(tile, (panel, row, 0), (values - origin) * splat(root[row]))
-    store(per, (_LEAST, first), least)
-    store(per, (_GREATEST, first), greatest)
 
 
 @inner
@@ -223,25 +167,10 @@ def _add_tile(tile: Array, rows: int, sums: Array, ahead: Array, runs: int) -> N
                     run += 1
             at, step = ahead[0, 0], 0
             if run < runs:
-                at, step = ahead[run, 0], (ahead[run, 1] - ahead[run, 0]) // _TILE_ROWS + 1
+                at, step = ahead[run, 0], (ahead[run, 1] - ahead[run, 0]) // TILE_ROWS + 1
                 run += 1
             panel = max(stop - 3, column // LANES)
             _multiply(tile, rows, column, panel, stop - panel, sums, at, step)
-
-
-@inner
-def _locate_tile(layout: Array, n_columns: int, by_rows: bool, top: int, ahead: Array) -> int:
-    """Write the ranges of addresses in which the tile of X at `top` lies, and count them."""
-    runs = _TILE_ROWS if by_rows else n_columns
-    for run in range(runs):
-        if by_rows:
-            at = layout[ADDRESS, 0] + (top + run) * layout[STEP, 0]
-            size = layout[ADDRESS, n_columns - 1] - layout[ADDRESS, 0] + 1
-        else:
-            at = layout[ADDRESS, run] + top * layout[STEP, run]
-            size = _TILE_ROWS * min(64, layout[STEP, run])
-        ahead[run, 0], ahead[run, 1] = at, at + size
-    return runs
 
 
 @jit
@@ -250,7 +179,7 @@ def _add_dense(
     n_columns: int,
     by_rows: bool,
     root: Array,
-    per: Array,
+    by_column: Array,
     tile: Array,
     sums: Array,
     places: Array,
@@ -259,39 +188,16 @@ def _add_dense(
 ) -> None:
     """Precisely if given room for `norms`, and else with `ahead`. Only that case is compiled."""
     whole_panels = n_columns // LANES if by_rows else 0
-    for top in range(0, len(root), _TILE_ROWS):
-        own = root[top : top + _TILE_ROWS]
-        _pack_rows(layout, whole_panels, top, own, per, tile)
+    for top in range(0, len(root), TILE_ROWS):
+        own = root[top : top + TILE_ROWS]
+        pack_rows(layout, whole_panels, top, own, by_column, tile)
         for panel in range(whole_panels, len(tile)):
-            _pack_columns(layout, panel, top, own, per, tile, places)
+            pack_columns(layout, panel, top, own, by_column, tile, places)
         if norms is not None:
             _add_tile_precisely(tile, len(own), norms, sums)
         if ahead is not None:
-            runs = _locate_tile(layout, n_columns, by_rows, top + len(own), ahead)
+            runs = locate_tile(layout, n_columns, by_rows, top + len(own), ahead)
             _add_tile(tile, len(own), sums, ahead, runs)
-
-
-@jit
-def _describe_array(
-    layout: Array, first: int, stop: int, at: int, strides: tuple[int, int], kind: int
-) -> None:
-    for j in range(first, stop):
-        layout[ADDRESS, j] = at + (j - first) * strides[1]
-        layout[STEP, j], layout[KIND, j] = strides[0], kind
-
-
-def _layout(X: Array | ColumnView, y: Array, width: int) -> Array:
-    """Where the columns of [X y 1] lie, followed by zeros up to `width`."""
-    layout = np.empty((4, width), np.int64)
-    n_columns, ones = X.shape[1], X.shape[1] + y.shape[1]
-    if isinstance(X, ColumnView):
-        layout[:, :n_columns] = X.layout
-    else:
-        _describe_array(layout, 0, n_columns, address_of(X), X.strides, KINDS[X.dtype])
-    _describe_array(layout, n_columns, ones, address_of(y), y.strides, KINDS[y.dtype])
-    _describe_array(layout, ones, width, _ONE + 8, (0, 0), DOUBLE)
-    layout[ADDRESS, ones] = _ONE
-    return layout
 
 
 @jit
@@ -365,21 +271,21 @@ def shifted_gram(block: Block, origin: Array, precise: bool = False) -> Array:
         return _symmetric(pairs[:, :, 0], pairs[:, :, 1], size)
 
     panels = -(-size // LANES)
-    tile = aligned_zeros(panels, _TILE_ROWS, LANES)
+    tile = aligned_zeros(panels, TILE_ROWS, LANES)
     sums = aligned_zeros(2, panels * LANES, panels * LANES)
-    per, places = np.zeros((3, panels * LANES)), np.empty(2 * LANES, np.int64)
+    by_column, places = np.zeros((3, panels * LANES)), np.empty(2 * LANES, np.int64)
     norms = np.empty(panels * LANES) if precise else None
-    ahead = None if precise else np.empty((max(_TILE_ROWS, size), 2), np.int64)
-    per[_ORIGIN, : size - 1] = origin
+    ahead = None if precise else np.empty((max(TILE_ROWS, size), 2), np.int64)
+    by_column[ORIGIN, : size - 1] = origin
     n_columns, is_dense = block.X.shape[1], isinstance(block.X, np.ndarray | ColumnView)
     if isinstance(block.X, ColumnView):
-        per[_LEAST : _GREATEST + 1, :n_columns] = block.X.extremes
+        by_column[LEAST : GREATEST + 1, :n_columns] = block.X.extremes
     most_rows = _WORK_PER_CALL // size**2 if is_dense else _DENSE_PIECE_VALUES // size
-    for piece in block.pieces(max(_TILE_ROWS, most_rows)):
+    for piece in block.pieces(max(TILE_ROWS, most_rows)):
         X = piece.X if is_dense else piece.X.toarray()
         by_rows = isinstance(X, np.ndarray) and X.strides[1] == X.itemsize and n_columns > 0
-        layout, root = _layout(X, piece.y, panels * LANES), _root_weights(piece)
-        _add_dense(layout, n_columns, by_rows, root, per, tile, sums, places, norms, ahead)
+        layout, root = layout_of(X, piece.y, panels * LANES), _root_weights(piece)
+        _add_dense(layout, n_columns, by_rows, root, by_column, tile, sums, places, norms, ahead)
     if isinstance(block.X, ColumnView):
-        block.X.extremes[:] = per[_LEAST : _GREATEST + 1, :n_columns]
+        block.X.extremes[:] = by_column[LEAST : GREATEST + 1, :n_columns]
     return _symmetric(sums[0], sums[1], size)

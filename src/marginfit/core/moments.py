@@ -11,6 +11,7 @@ from marginfit.core import double_double as dd
 from marginfit.core.design import ArrayDesign, Block, Design, merge_all, source_of
 from marginfit.core.errors import InputError
 from marginfit.core.gram import shifted_gram, works_sparsely
+from marginfit.core.lapack import dpotrf
 from marginfit.core.memory import require_memory
 from marginfit.core.threads import thread_count
 from marginfit.core.types import Array
@@ -148,7 +149,7 @@ def safe_cholesky(gram: Array, limit: float = SAFE_CONDITION) -> tuple[Array, Ar
     unit = gram / scale
     unit /= scale[:, None]
     norm = np.add.reduce(np.abs(unit)).max()
-    factor, failed = lapack.dpotrf(unit.T, overwrite_a=True)
+    factor, failed = dpotrf(unit.T, overwrite_a=True)
     if failed or not lapack.dpocon(factor, norm)[0] * limit >= 1:
         return None
     return factor, scale

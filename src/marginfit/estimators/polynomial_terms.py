@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from marginfit.core.design import ArrayDesign, Block, Design, MappedDesign, call_mapped, merge
+from marginfit.core.errors import InputError
 from marginfit.core.moments import Moments, block_moments, moments_of, require_finite_moments
 from marginfit.core.monomials import Monomials
 from marginfit.core.types import Array
@@ -140,7 +141,7 @@ class PolynomialTerms(MappedDesign):
         settings = self.expansion, self._plain, function, args
         found: Any = self.source.reduce_to_moments(_summarise, *settings, numbered=numbered)
         if found is None:
-            return found
+            raise InputError("There are no rows.")
         columns = require_finite_moments(found.columns, self.source)
         self.standardised = self.expansion.standardise(columns)
         return found.in_basis(self.monomials)

@@ -245,8 +245,8 @@ class _Shape:
                 named = words and (words > values or not seen_data)
                 if named or not self.valued or (not seen_data and self._counts_up(row)):
                     candidates.append(row)
-            seen_data += self.is_data(row)
-            run = run + 1 if self.is_data(row) else 0
+            is_data = self.is_data(row)
+            seen_data, run = seen_data + is_data, run + 1 if is_data else 0
             if run == _DATA_RUN or (not self.valued and len(candidates) > _DATA_RUN):
                 break
 

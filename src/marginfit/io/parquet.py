@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
+from marginfit.core.cold_copy import cold_copy
 from marginfit.core.errors import InputError
 from marginfit.io.columns import is_text
 from marginfit.io.dates import TIMESTAMP
@@ -25,6 +26,7 @@ from marginfit.io.streams import Stream
 
 # A page as stored and as unpacked, and a dictionary, at the usual limit of 1 MB each.
 _COLUMN_BYTES = 3 * 2**20
+_AMPLE_ROWS = 2**16
 _COPIED_TYPES = (pa.float64(), pa.int64(), pa.float32())
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
@@ -77,19 +79,20 @@ def _in_one_buffer(columns: Iterator[pa.Array], n_columns: int) -> list[pa.Array
     kept, space = [], None
     for position, column in enumerate(columns):
         if column.type in _COPIED_TYPES and not column.null_count:
-            values = column.to_numpy()
-            stride = 4096 * -(-len(values) // 512) + 64 * 21
+            values = column.to_numpy().view(np.uint8)
+            stride = 4096 * -(-len(column) // 512) + 64 * 21  # An odd number of cache lines.
             space = pa.allocate_buffer(n_columns * stride) if space is None else space
-            np.frombuffer(space, values.dtype, len(values), position * stride)[:] = values
-            own = space.slice(position * stride, values.nbytes)
-            column = pa.Array.from_buffers(column.type, len(values), [None, own])
+            cold_copy(values, np.frombuffer(space, np.uint8, len(values), position * stride))
+            own = space.slice(position * stride, len(values))
+            column = pa.Array.from_buffers(column.type, len(column), [None, own])
         kept.append(column)
     return kept
 
 
 def batch_rows(plan: Plan, batch_bytes: int) -> int:
-    """The length of a batch. With no text held beside its values, it may be twice as large."""
-    return max(256, 2 * batch_bytes // (8 * len(plan)))
+    """The length of a batch. Each column costs some microseconds, so wide ones may be larger."""
+    rows = batch_bytes // (8 * len(plan))
+    return max(256, rows, min(4 * rows, _AMPLE_ROWS))
 
 
 @dataclass(frozen=True)
@@ -121,7 +124,7 @@ class RowGroups:
         with _reading(file.label), file.open(texts, paged=not is_whole) as reader:
             if self.held_rows is None or not wanted:
                 batches = reader.iter_batches(rows, self.groups, wanted, self.threaded)
-                tables = (pa.Table.from_batches([batch]) for batch in batches)
+                tables: Iterator[pa.Table] = (pa.Table.from_batches([batch]) for batch in batches)
             else:
                 tables = self._by_columns(reader, wanted, rows, self.held_rows)
             for table in tables:

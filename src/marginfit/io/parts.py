@@ -20,6 +20,8 @@ Names: TypeAlias = Collection[str] | None
 
 # Decoding a row group more often than this would not be worth the memory saved.
 _MOST_TURNS = 32
+# Threads share a decoder that holds more than this, however much room there is.
+_OWN_DECODER_BYTES = 2**28
 
 
 class Part(NamedTuple):
@@ -96,7 +98,7 @@ def within_room(part: Part, room: float, threads: int, *, shared: bool) -> Itera
         return
     paging, row_bytes = piece.paging_bytes(plan), 8 * len(plan)
     whole = row_bytes * piece.n_rows if len(piece.groups) == 1 else inf
-    if not shared and threads * min(whole, paging) <= room:
+    if not shared and min(whole, paging) <= min(room / threads, _OWN_DECODER_BYTES):
         own = replace(piece, held_rows=piece.n_rows) if whole <= paging else piece
         yield part._replace(piece=own)
         return

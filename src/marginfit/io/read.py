@@ -8,13 +8,14 @@ from pathlib import Path
 from marginfit.core.errors import InputError
 from marginfit.io import samples
 from marginfit.io.columns import ColumnFormat
+from marginfit.io.formats import select_columns
 from marginfit.io.libsvm import is_libsvm, read_libsvm
 from marginfit.io.names import find_names
 from marginfit.io.options import ReadOptions, ReadResult
 from marginfit.io.parquet import ParquetFile
 from marginfit.io.paths import SAMPLE_PREFIX, STANDARD_INPUT, Paths, find_files
 from marginfit.io.pieces import TableFile, convert_columns
-from marginfit.io.source import BATCH_BYTES, TableSource, select_columns
+from marginfit.io.source import BATCH_BYTES, TableSource
 from marginfit.io.streams import Stream
 from marginfit.io.text import TextFile
 from marginfit.io.workbook import Sheet

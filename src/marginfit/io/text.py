@@ -256,7 +256,7 @@ class TextFile:
         chunk_bytes = min(piece_bytes, piece_bytes * self._line_bytes // (8 * len(self.names)))
         # Even a short file should give each thread some chunks.
         chunk_bytes = min(
-            chunk_bytes, max(2 * FIRST_CHUNK_BYTES, self.stream.estimate_bytes() // 8)
+            chunk_bytes, max(4 * FIRST_CHUNK_BYTES, self.stream.estimate_bytes() // 8)
         )
         for cut in _cut(self.stream, chunk_bytes):
             yield Chunk(*cut, self.delimiter, self.layout.where, self.layout)

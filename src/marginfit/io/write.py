@@ -27,7 +27,7 @@ _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 
 def check_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
     """Raise unless `path` can be written, and is none of `inputs`. Call this before long work."""
-    target = Path(path)
+    target = Path(os.path.expanduser(path))
     for source in inputs if target.is_file() else ():
         if any(os.path.exists(file) and target.samefile(file) for file in find_files(source)):
             raise InputError(f"{target} is an input, and would be overwritten. Name another file.")
@@ -43,6 +43,7 @@ def check_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
 def atomic_write(path: PathLike, inputs: Iterable[PathLike] = ()) -> Iterator[IO[bytes]]:
     """Open a binary file that takes the place of `path` only once it is whole and on disk."""
     check_output(path, inputs)
+    path = os.path.expanduser(path)
     if os.path.exists(path) and not os.path.isfile(path):  # A pipe or a device has no old content.
         with open(path, "wb") as stream:
             yield stream

@@ -7,7 +7,6 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from scipy import sparse
 
 from marginfit.core.errors import InputError
@@ -17,7 +16,7 @@ Kind: TypeAlias = Literal["number", "date", "text", "sparse", "other"]
 
 MICROSECONDS_A_DAY = 86_400e6
 _FLOAT = pa.float64()
-PLAIN_TYPES = (_FLOAT, pa.float32(), pa.int64())
+_PLAIN_TYPES = (_FLOAT, pa.float32(), pa.int64())
 _SPARSE_TYPE = pa.large_list(pa.struct([("column", pa.int64()), ("value", pa.float64())]))
 _NUMBER_TYPES = (
     pa.types.is_floating,
@@ -76,7 +75,8 @@ def numbers(table: pa.Table, name: str, na: Sequence[str] = ()) -> Array:
     if kind_of(type_) == "text":
         codes, levels = labels(table, name, na)
         return np.array([*(_parse(level, name) for level in levels), np.nan])[codes]
-    values = (column if type_ == _FLOAT else column.cast(_FLOAT, safe=False)).to_numpy()
+    column = column if type_ == _FLOAT else column.cast(_FLOAT, safe=False)
+    values = (column.chunk(0) if column.num_chunks == 1 else column).to_numpy(zero_copy_only=False)
     if marks := numeric_marks(tuple(na)):
         stored = np.array(marks, np.float32 if type_ == pa.float32() else np.float64)
         return np.where(np.isin(values, stored), np.nan, values)
@@ -86,9 +86,21 @@ def numbers(table: pa.Table, name: str, na: Sequence[str] = ()) -> Array:
 def stored_numbers(table: pa.Table, name: str, na: Sequence[str] = ()) -> tuple[Array, bool]:
     """`numbers`, left in place and in their own type if they are plain; and if NaN is likely."""
     column = table[name]
-    if na or column.null_count or column.num_chunks != 1 or column.type not in PLAIN_TYPES:
+    if na or column.null_count or column.num_chunks != 1 or column.type not in _PLAIN_TYPES:
         return numbers(table, name, na), True
     return column.chunk(0).to_numpy(), False
+
+
+def plain_matrix(table: pa.Table, names: Sequence[str]) -> Array | None:
+    """The columns in Fortran order with NaN for missing cells; None unless all are plain numbers.
+
+    The matrix is float32 if every column is, and otherwise float64.
+    """
+    columns = table.select(names)
+    if not (columns.num_rows and names and all(k in _PLAIN_TYPES for k in columns.schema.types)):
+        return None
+    (batch,) = columns.combine_chunks().to_batches()
+    return batch.to_tensor(null_to_nan=True, row_major=False).to_numpy()
 
 
 def decoded(column: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -116,11 +128,12 @@ def labels(table: pa.Table, name: str, na: Sequence[str] = ()) -> Labels:
     column = table[name]
     if pa.types.is_null(column.type) or not len(column):
         return Labels(np.full(len(column), -1), [])
-    encoded = pc.dictionary_encode(column)
+    encoded = column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
     encoded = encoded.chunk(0) if encoded.num_chunks == 1 else encoded.combine_chunks()
     indices, cells = encoded.indices, encoded.dictionary
     codes = (indices.cast(pa.int32()).fill_null(-1) if indices.null_count else indices).to_numpy()
-    levels = [(level or "").strip() for level in cells.cast(pa.large_string()).to_pylist()]
+    spelled = cells if kind_of(cells.type) == "text" else cells.cast(pa.large_string())
+    levels = [(level or "").strip() for level in spelled.to_pylist()]
     absent = np.array([not level or level in na for level in levels], dtype=bool)
     if kind_of(cells.type) == "number":
         absent |= np.isnan(numbers(pa.table({name: cells}), name, na))

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from marginfit.core.dense import dense
 from marginfit.core.types import Array
 from marginfit.stats.render import Part, Table, name_list, number
 from marginfit.workflow.encoding import Encoding
@@ -93,8 +94,8 @@ def coefficients_of(encoding: Encoding, estimator: Any, summary: Any) -> Coeffic
     is_polynomial = hasattr(estimator, "term_names_")
     names = estimator.term_names_ if is_polynomial else encoding.names
     inner = getattr(estimator, "estimator_", None) or estimator
-    slopes, intercepts = np.atleast_2d(estimator.coef_), np.atleast_1d(estimator.intercept_)
-    sizes = np.abs(np.atleast_2d(inner.coef_)).max(axis=0)
+    slopes, intercepts = np.atleast_2d(dense(estimator.coef_)), np.atleast_1d(estimator.intercept_)
+    sizes = np.abs(np.atleast_2d(dense(inner.coef_))).max(axis=0)
     if summary is not None:
         # Of columns that depend on each other, a summary leaves the later ones out.
         slopes, intercepts = summary.coef[None, 1:], summary.coef[:1]

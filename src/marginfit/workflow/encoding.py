@@ -9,10 +9,11 @@ import pyarrow as pa
 from marginfit.core.column_view import ColumnView, Indicator
 from marginfit.core.types import Array, Matrix
 from marginfit.io.options import ColumnType
-from marginfit.workflow.cells import numbers, sparse_matrix, stored_numbers
+from marginfit.workflow.cells import numbers, plain_matrix, sparse_matrix, stored_numbers
 from marginfit.workflow.features import CategoryFeature, Feature, NumberFeature, SparseFeatures
-from marginfit.workflow.plain_numbers import plain_matrix
 from marginfit.workflow.target import ClassTarget, NumberTarget
+
+_FEW_ROWS = 5000
 
 
 @dataclass(frozen=True)
@@ -126,12 +127,16 @@ class Encoding:
         if self.sparse is not None:
             X = sparse_matrix(table, self.sparse.name, self.sparse.width)
             return X if X.shape[1] == self.sparse.width else X[:, : self.sparse.width]
-        if cells is None and (X := self._plain_matrix(table)) is not None:
-            return X
         spans, products = self.spans(), self.products()
         start = spans[-1].stop if spans else 0
+        plain, values = self._plain(table) if cells is None else ([], None)
+        if values is not None and len(plain) == start + len(products):
+            return values
         X = np.empty((table.num_rows, start + len(products)), order="F")
-        for position, (feature, span) in enumerate(zip(self.features, spans, strict=True)):
+        if values is not None:
+            X[:, [spans[position].start for position in plain]] = values
+        for position in sorted({*range(len(spans))}.difference(plain)):
+            feature, span = self.features[position], spans[position]
             own = feature.read(table, self.na) if cells is None else cells[position]
             feature.write(own, X[:, span.start : span.stop])
         for column, (a, b) in enumerate(products, start):
@@ -153,23 +158,28 @@ class Encoding:
                 columns.append(feature.values(feature.read(table, self.na)))
         return ColumnView(columns)
 
-    def _plain_matrix(self, table: pa.Table) -> Array | None:
-        """X in a few calls, if it is just complete columns of numbers, perhaps standardised."""
-        plain = [
-            each
-            for each in self.features
+    def _plain(self, table: pa.Table) -> tuple[list[int], Array | None]:
+        """The features that are complete numbers, at most standardised, and their columns of X.
+
+        Together they take a few calls, but a second copy unless they are all of X.
+        """
+        plain = {
+            position: each
+            for position, each in enumerate(self.features)
             if isinstance(each, NumberFeature)
             and not (each.log or each.flag_missing or each.origin is not None)
-        ]
-        if self.na or self.interactions or len(plain) < len(self.features):
-            return None
-        if (X := plain_matrix(table, self.columns)) is None or np.isnan(X.min()):
-            return None
+        }
+        is_all = len(plain) == len(self.features) and not self.interactions
+        if self.na or not (is_all or table.num_rows <= _FEW_ROWS):
+            return [], None
+        X = plain_matrix(table, [each.name for each in plain.values()])
+        if X is None or np.isnan(X.min()):
+            return [], None
         X = X.astype(np.float64, copy=False)
-        if any(each.centre or each.scale != 1 for each in plain):
-            X -= [each.centre for each in plain]
-            X /= [each.scale for each in plain]
-        return X
+        if any(each.centre or each.scale != 1 for each in plain.values()):
+            X -= [each.centre for each in plain.values()]
+            X /= [each.scale for each in plain.values()]
+        return list(plain), X
 
     def weight(self, table: pa.Table) -> Array | None:
         """The weight of each row."""

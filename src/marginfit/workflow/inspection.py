@@ -20,6 +20,7 @@ from marginfit.workflow.checks import (
     leak_findings,
     sentinel_findings,
 )
+from marginfit.workflow.column_stats import MOST_LEVELS
 from marginfit.workflow.findings import fewer_rows
 from marginfit.workflow.inspection_result import ColumnFacts, Inspection
 from marginfit.workflow.options import TableOptions, make_options
@@ -27,12 +28,7 @@ from marginfit.workflow.row_filter import RowFilter
 from marginfit.workflow.rows import Rows, narrow_slices
 from marginfit.workflow.sample import Sampling, sample_rows
 from marginfit.workflow.sources import training_rows
-from marginfit.workflow.survey import (
-    MOST_LEVELS,
-    Questions,
-    Survey,
-    survey,
-)
+from marginfit.workflow.survey import Questions, Survey, survey
 from marginfit.workflow.wording import count, quoted
 
 Result = TypeVar("Result")

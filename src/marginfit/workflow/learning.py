@@ -9,6 +9,7 @@ from marginfit.core.errors import InputError
 from marginfit.io.names import find_name
 from marginfit.workflow import roles
 from marginfit.workflow.cells import MICROSECONDS_A_DAY, kind_of
+from marginfit.workflow.column_stats import NumberStats
 from marginfit.workflow.encoding import Encoding
 from marginfit.workflow.features import (
     MISSING_LEVEL,
@@ -19,9 +20,6 @@ from marginfit.workflow.features import (
     SparseFeatures,
 )
 from marginfit.workflow.profile import Profile
-from marginfit.workflow.survey import (
-    NumberStats,
-)
 from marginfit.workflow.target import (
     ClassTarget,
     NumberTarget,

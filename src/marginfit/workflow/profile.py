@@ -10,18 +10,12 @@ from marginfit.core.errors import InputError
 from marginfit.io.names import find_name
 from marginfit.workflow import roles
 from marginfit.workflow.cells import kind_of
+from marginfit.workflow.column_stats import MOST_LEVELS, LevelStats, count_levels
 from marginfit.workflow.options import TASKS, TableOptions
 from marginfit.workflow.row_filter import RowFilter
 from marginfit.workflow.rows import Rows
 from marginfit.workflow.sample import Sampling
-from marginfit.workflow.survey import (
-    MOST_LEVELS,
-    LevelStats,
-    Questions,
-    Survey,
-    count_levels,
-    survey,
-)
+from marginfit.workflow.survey import Questions, Survey, survey
 from marginfit.workflow.target import FEW_VALUES, MOST_CLASSES, infer_task
 from marginfit.workflow.term_moments import MOST_TERMS, TermRequest
 from marginfit.workflow.wording import count, quoted, series, tally
@@ -196,7 +190,7 @@ def _check_values(found: Survey, names: list[str], target: str, options: TableOp
 
 
 def _left_out(rows: Rows, found: Survey, target: str) -> dict[str, int]:
-    reasons = {"that could not be read": rows.skipped_rows}
+    reasons = {"that the reader skipped": rows.skipped_rows}
     for name, lacking in found.left_out.items():
         if name is None:
             reasons["with zero weight"] = lacking

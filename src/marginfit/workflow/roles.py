@@ -8,8 +8,9 @@ import pyarrow as pa
 
 from marginfit.core.errors import InputError
 from marginfit.workflow.cells import kind_of
+from marginfit.workflow.column_stats import MOST_LEVELS, LevelStats, NumberStats
 from marginfit.workflow.options import TableOptions
-from marginfit.workflow.survey import MOST_LEVELS, LevelStats, NumberStats, Survey
+from marginfit.workflow.survey import Survey
 from marginfit.workflow.wording import quoted
 
 _IDENTIFIER_NAME = re.compile(

@@ -1,38 +1,38 @@
 """`scan`: files of any size, as rows that an estimator's `fit` accepts."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from marginfit.core.design import ArrayDesign, BatchDesign, Block, merge_all
+from marginfit.core.design import Block
 from marginfit.core.errors import InputError
 from marginfit.core.inputs import label_totals, require_valid_weights
-from marginfit.core.types import Array, Matrix
+from marginfit.core.types import Matrix
 from marginfit.io.options import ColumnType
 from marginfit.io.read import Paths, ReadOptions
 from marginfit.workflow import roles
-from marginfit.workflow.cells import kind_of
+from marginfit.workflow.cells import kind_of, plain_matrix
+from marginfit.workflow.column_stats import MOST_LEVELS
+from marginfit.workflow.encoded_design import EncodedDesign, Usable
 from marginfit.workflow.encoding import Encoding
 from marginfit.workflow.features import NumberFeature
 from marginfit.workflow.learning import Style, learn_category
 from marginfit.workflow.options import TableOptions, choose, make_options
-from marginfit.workflow.plain_numbers import plain_matrix
 from marginfit.workflow.profile import Profile, require_references
 from marginfit.workflow.row_filter import RowFilter
-from marginfit.workflow.rows import Rows, narrow_slices
+from marginfit.workflow.rows import Rows
 from marginfit.workflow.sources import new_rows, training_rows
-from marginfit.workflow.survey import MOST_LEVELS, Questions, survey
+from marginfit.workflow.survey import Questions, survey
 from marginfit.workflow.target import ClassTarget, NumberTarget, learn_classes
 from marginfit.workflow.wording import quoted, tally
 
 Result = TypeVar("Result")
 
 
-class Scan(BatchDesign):
+class Scan(EncodedDesign):
     """Rows of files, which each pass reads anew. `marginfit.scan` makes one.
 
     Attributes
@@ -48,85 +48,40 @@ class Scan(BatchDesign):
     """
 
     def __init__(
-        self,
-        rows: Rows,
-        encoding: Encoding,
-        has_target: bool,
-        complete: "_Complete | None" = None,
-        *,
-        is_surveyed: bool = False,
+        self, rows: Rows, encoding: Encoding, has_target: bool, surveyed: Profile | None = None
     ) -> None:
-        self.rows, self.encoding, self._complete = rows, encoding, complete
-        self.column_names = encoding.names
-        self.n_columns, self.n_targets = len(self.column_names), int(has_target)
-        self._reader = _BlockReader(encoding, has_target, complete)
-        self.batches = partial(_in_order, rows, self._reader)
+        usable = None if surveyed is None else Usable.of(surveyed.row_filter, surveyed.found)
+        super().__init__(rows, _Unaltered(encoding, has_target), usable, int(has_target))
+        self.encoding, self._notes = encoding, [] if surveyed is None else surveyed.notes
         if has_target and isinstance(target := encoding.target, ClassTarget):
             totals = dict(enumerate(map(float, target.counts)))
-            if encoding.weights is not None or not is_surveyed:
+            if encoding.weights is not None or surveyed is None:
                 totals = self.reduce(_count_codes)
             self.class_totals = {label: totals.get(i, 0.0) for i, label in enumerate(target.values)}
 
     @property
-    def n_rows(self) -> int:  # type: ignore[override]
-        return self.rows.count() if self._complete is None else self._complete.n_rows
-
-    @property
     def notes(self) -> list[str]:
-        return [*self.rows.notes, *(self._complete.notes if self._complete else ())]
-
-    def reduce(self, function: Callable[..., Result], *args: Any) -> Result:
-        result: Any = self.rows.reduce(self._reader, function, args)
-        return result
+        return [*self.rows.notes, *self._notes]
 
     def reduce_to_moments(
         self, function: Callable[..., Result], *args: Any, numbered: bool = True
     ) -> Result:
-        result: Any = self.rows.reduce(partial(self._reader, in_place=True), function, args)
-        return result
+        maker = _Unaltered(self.encoding, bool(self.n_targets), in_place=self.n_columns > 0)
+        return self._reduce(maker, 0, function, args)
 
     def __repr__(self) -> str:
         target = self.encoding.target.name if self.n_targets else None
         return f"Scan({self.n_columns} columns, target={target!r})"
 
 
-class _Complete(NamedTuple):
-    """The rows without a missing cell."""
+class _Unaltered(NamedTuple):
+    """Makes blocks in which numbers keep their precision, and NaN is left for a fit to report."""
 
-    row_filter: RowFilter
-    n_rows: int
-    # For the first row of each batch, how many complete rows come before it.
-    starts: dict[int, int]
-    notes: list[str]
+    encoding: Encoding
+    has_target: bool
+    in_place: bool = False
 
-
-class _BlockReader:
-    """Calls a function on the blocks of X, y and weights that a batch makes."""
-
-    def __init__(self, encoding: Encoding, has_target: bool, complete: _Complete | None) -> None:
-        self.encoding, self.has_target, self.complete = encoding, has_target, complete
-        self.width = encoding.dense_width
-        self.all_numbers = all(isinstance(each, NumberFeature) for each in encoding.features)
-
-    def __call__(
-        self,
-        table: pa.Table,
-        start: int,
-        function: Callable[..., Result],
-        args: tuple[Any, ...],
-        in_place: bool = False,
-    ) -> Result | None:
-        if self.complete is not None:
-            if start not in self.complete.starts:
-                return None
-            table, start = self.complete.row_filter.apply(table)[0], self.complete.starts[start]
-        if in_place and self.width:
-            return function(self._block(self.encoding.in_place(table), table, start), *args)
-        slices = narrow_slices(table, self.width)
-        blocks = (self._block(self._matrix(part), part, start + i) for i, part in slices)
-        return merge_all(function(block, *args) for block in blocks)
-
-    def _block(self, X: Matrix, table: pa.Table, start: int) -> Block:
+    def block(self, table: pa.Table, start: int) -> Block:
         target, y = self.encoding.target, np.empty((table.num_rows, 0))
         if self.has_target:
             y = target.encode(target.read(table, ()))[:, None]
@@ -134,23 +89,15 @@ class _BlockReader:
                 raise InputError(f"Row {start + y.argmin()} has no class that the first scan met.")
         if (weight := self.encoding.weight(table)) is not None:
             require_valid_weights(weight, start)
-        return Block(X, y, weight, start)
+        return Block(self._matrix(table), y, weight, start)
 
-    def _matrix(self, table: pa.Table) -> Array:
-        X = plain_matrix(table, self.encoding.columns) if self.all_numbers else None
-        return self.encoding.matrix(table) if X is None else X
-
-
-def _in_order(rows: Rows, reader: _BlockReader) -> Iterator[ArrayDesign]:
-    first_row = 0
-    for table in rows.batches():
-        if table.num_rows:
-            yield from reader(table, first_row, _as_batch, ()) or ()
-        first_row += table.num_rows
-
-
-def _as_batch(block: Block) -> list[ArrayDesign]:
-    return [ArrayDesign(block.X, block.y, block.weight)]
+    def _matrix(self, table: pa.Table) -> Matrix:
+        encoding = self.encoding
+        if self.in_place:
+            return encoding.in_place(table)
+        all_numbers = all(isinstance(each, NumberFeature) for each in encoding.features)
+        X = plain_matrix(table, encoding.columns) if all_numbers else None
+        return encoding.matrix(table) if X is None else X
 
 
 def _count_codes(block: Block) -> dict[Any, float]:
@@ -262,7 +209,7 @@ def _survey(
         raise InputError(f"{quoted(endless)} has over {MOST_LEVELS:,} levels. Name it in drop.")
     notes = [f"Left out {sum(gaps.values()):,} incomplete rows: {tally(gaps)}."] if gaps else []
 
-    profile = Profile(options, rows.schema, "", missing, texts, row_filter, found, {}, [])
+    profile = Profile(options, rows.schema, "", missing, texts, row_filter, found, {}, notes)
     require_references(profile)
     features = tuple(
         learn_category(each.name, profile, Style()) if each.name in texts else each
@@ -272,8 +219,7 @@ def _survey(
     if options.target in texts:
         classes = learn_classes(options.target, pa.string(), found.levels[options.target])
         encoding = replace(encoding, target=classes)
-    complete = _Complete(row_filter, found.n_rows, found.starts(), notes) if gaps else None
-    return Scan(rows, encoding, options.target is not None, complete, is_surveyed=True)
+    return Scan(rows, encoding, options.target is not None, profile)
 
 
 def _scan_like(

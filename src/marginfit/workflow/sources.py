@@ -11,12 +11,12 @@ import pyarrow as pa
 
 from marginfit.core.errors import InputError
 from marginfit.io.columns import is_text
+from marginfit.io.formats import select_columns
 from marginfit.io.infer import Judge
 from marginfit.io.names import find_names
 from marginfit.io.options import ColumnType
 from marginfit.io.pieces import convert_columns
 from marginfit.io.read import ReadOptions
-from marginfit.io.source import select_columns
 from marginfit.workflow.cells import sparse_column
 from marginfit.workflow.encoding import Encoding
 from marginfit.workflow.file_rows import file_rows

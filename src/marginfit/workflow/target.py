@@ -9,8 +9,8 @@ import pyarrow as pa
 from marginfit.core.errors import InputError
 from marginfit.core.types import Array
 from marginfit.workflow.cells import kind_of, labels, numbers
+from marginfit.workflow.column_stats import LevelStats, NumberStats
 from marginfit.workflow.options import TableOptions
-from marginfit.workflow.survey import LevelStats, NumberStats
 from marginfit.workflow.wording import count, quoted
 
 FEW_VALUES = 20

@@ -161,10 +161,10 @@ def term_moments(
     request: TermRequest,
     na: Sequence[str],
     levels: Mapping[str, Counter[str] | None],
-) -> tuple[TermMoments, dict[str, list[float]]]:
+) -> tuple[TermMoments, dict[str, Array]]:
     """The moments of some usable rows, whose `levels` have been counted.
 
-    For complete, finite columns they also give the least, greatest, mean and centred squares.
+    For complete, finite columns they also give the fields of `NumberStats`.
     """
     weight = None if request.weights is None else numbers(table, request.weights, na)
     if weight is not None and not (weight.min() > 0 and weight.max() < np.inf):
@@ -190,7 +190,8 @@ def term_moments(
     altered = suspects | {term.column for term in terms if term.level is not None}
     with np.errstate(all="ignore"):
         squares = total.sums[0].diagonal()[:-1] - total.sums[0, -1, :-1] ** 2 / total.weight
-        facts = np.column_stack([*X.extremes, total.mean, np.maximum(squares, 0.0)]).tolist()
+        count = np.full(len(terms), table.num_rows)
+        facts = np.column_stack([count, *X.extremes, total.mean, np.maximum(squares, 0.0)])
     return found, {
         name: values
         for (name, _), values in zip(terms, facts, strict=True)

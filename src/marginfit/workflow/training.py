@@ -1,29 +1,27 @@
 """The training rows as estimators take them: a design that is encoded as it is read."""
 
-from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
-from marginfit.core.design import ArrayDesign, BatchDesign, Block, Design, merge_all
+from marginfit.core.design import ArrayDesign, Block, Design
 from marginfit.core.memory import require_memory
 from marginfit.core.types import Array
+from marginfit.workflow.encoded_design import EncodedDesign, Usable
 from marginfit.workflow.encoded_moments import encoded_folds
 from marginfit.workflow.encoding import Encoding
 from marginfit.workflow.learning import Style, learn_encoding
 from marginfit.workflow.options import TableOptions
 from marginfit.workflow.profile import Profile
 from marginfit.workflow.row_filter import RowFilter
-from marginfit.workflow.rows import Rows, narrow_slices
+from marginfit.workflow.rows import Rows
 from marginfit.workflow.sample import sample_rows
 from marginfit.workflow.splits import FoldKeys, fold_keys
 from marginfit.workflow.target import ClassTarget
-
-Result = TypeVar("Result")
 
 # A matrix of so few values is cheaper to keep than to encode again for each pass.
 _KEPT_VALUES = 2**23
@@ -37,56 +35,13 @@ class Encoder(NamedTuple):
     encoding: Encoding
     class_factors: Array | None = None
 
-    def block(self, table: pa.Table, start: int = 0) -> Block:
+    def block(self, table: pa.Table, start: int) -> Block:
         encoding = self.encoding
         y = encoding.target.read(table, encoding.na)
         weight = encoding.weight(table)
         if self.class_factors is not None:
             weight = self.class_factors[y] * (1 if weight is None else weight)
         return Block(encoding.matrix(table), encoding.target.encode(y)[:, None], weight, start)
-
-    def arrays(self, table: pa.Table) -> ArrayDesign:
-        """The same rows as a design, in the order of memory that row-wise solvers want."""
-        X, y, weight, _ = self.block(table)
-        return ArrayDesign(X if sparse.issparse(X) else np.ascontiguousarray(X), y, weight)
-
-
-class EncodedDesign(BatchDesign):
-    """The usable rows of a table, encoded a slice at a time, so that X never exists as a whole."""
-
-    def __init__(self, rows: Rows, profile: Profile, encoder: Encoder) -> None:
-        names = encoder.encoding.names
-        super().__init__(self._batches, profile.found.n_rows, len(names), 1, names)
-        self.rows = rows
-        self._settings = profile.row_filter, encoder, profile.found.starts()
-
-    def _batches(self) -> Iterator[ArrayDesign]:
-        """The rows in order, for solvers that step through them."""
-        row_filter, encoder, _ = self._settings
-        for batch in self.rows.batches():
-            if (table := row_filter.apply(batch)[0]).num_rows:
-                for _, part in narrow_slices(table, encoder.encoding.dense_width):
-                    yield encoder.arrays(part)
-
-    def reduce(self, function: Callable[..., Result], *args: Any) -> Result:
-        result: Any = self.rows.reduce(_call_encoded, *self._settings, function, args)
-        return result
-
-
-def _call_encoded(
-    piece: pa.Table,
-    first_row: int,
-    row_filter: RowFilter,
-    encoder: Encoder,
-    starts: Mapping[int, int],
-    function: Callable[..., Result],
-    args: tuple[Any, ...],
-) -> Result | None:
-    if first_row not in starts:
-        return None
-    slices = narrow_slices(row_filter.apply(piece)[0], encoder.encoding.dense_width)
-    blocks = (encoder.block(part, starts[first_row] + offset) for offset, part in slices)
-    return merge_all(function(block, *args) for block in blocks)
 
 
 def _class_totals(block: Block, n_classes: int) -> Array:
@@ -131,6 +86,10 @@ class Training:
     def has_classes(self) -> bool:
         return isinstance(self.encoding.target, ClassTarget)
 
+    def _design(self, encoder: Encoder) -> EncodedDesign:
+        usable = Usable.of(self.profile.row_filter, self.profile.found)
+        return EncodedDesign(self.rows, encoder, usable)
+
     @cached_property
     def _weighing(self) -> tuple[Encoder, Array | None]:
         """The encoder, with the classes' weights scaled to a mean of one, and their totals."""
@@ -139,7 +98,7 @@ class Training:
             return Encoder(self.encoding), None
         totals = np.array(target.counts, dtype=np.float64)
         if self.encoding.weights is not None:
-            unweighed = EncodedDesign(self.rows, self.profile, Encoder(self.encoding))
+            unweighed = self._design(Encoder(self.encoding))
             totals = unweighed.reduce(_class_totals, len(totals))
         if setting is None:
             return Encoder(self.encoding), totals
@@ -150,14 +109,15 @@ class Training:
         return Encoder(self.encoding, factors), factors * totals
 
     def encode(self, table: pa.Table) -> ArrayDesign:
-        """X, y and weights for some of the usable rows."""
-        return self._weighing[0].arrays(table)
+        """X, y and weights for some of the usable rows, in the order that row-wise solvers want."""
+        X, y, weight, _ = self._weighing[0].block(table, 0)
+        return ArrayDesign(X if sparse.issparse(X) else np.ascontiguousarray(X), y, weight)
 
     @cached_property
     def lazy(self) -> EncodedDesign:
         """The design that holds no X."""
         encoder, totals = self._weighing
-        design = EncodedDesign(self.rows, self.profile, encoder)
+        design = self._design(encoder)
         if totals is not None:
             design.class_totals = dict(enumerate(totals.tolist()))
         elif self.profile.found.moments is not None:
