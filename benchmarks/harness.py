@@ -6,6 +6,7 @@ import time
 import tracemalloc
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TextIO
 
@@ -25,6 +26,8 @@ class Case:
     error: Callable[[Any], float] | None = None
     # Where given, our peak extra memory is reported as a share of it.
     input_bytes: int | None = None
+    # What holds for all contenders while they are timed, such as a limit on threads.
+    setting: Callable[[], AbstractContextManager[Any]] = nullcontext
 
 
 def time_once(work: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
@@ -78,7 +81,8 @@ def quietly(work: Callable[[], Any]) -> Callable[[], Any]:
 def run_case(case: Case, peer_pattern: str) -> str:
     peers = {name: work for name, work in case.peers.items() if re.search(peer_pattern, name)}
     case.ours()
-    (ours, result), *others = best_times([case.ours, *map(quietly, peers.values())])
+    with case.setting():
+        (ours, result), *others = best_times([case.ours, *map(quietly, peers.values())])
     our_text = describe(case, ours, result)
     if case.input_bytes:
         our_text += f", memory {peak_bytes(case.ours) / case.input_bytes:.1%} of the input"
