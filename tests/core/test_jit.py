@@ -1,6 +1,8 @@
+import errno
 import gc
 
 import pytest
+from numba.core import caching
 
 from marginfit.core import jit
 from marginfit.solvers.lasso import dense, sparse
@@ -29,3 +31,15 @@ def test_compiling_leaves_the_collector_as_it_was(is_collecting):
         assert (seen, gc.isenabled()) == ([False], is_collecting)
     finally:
         gc.enable()
+
+
+def test_a_full_disk_costs_only_the_cache(monkeypatch):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    def triple(x):
+        return 3 * x
+
+    triple.__module__ = jit.__name__
+    monkeypatch.setattr(caching.IndexDataCacheFile, "save", fail)
+    assert jit.jit(triple)(4) == 12

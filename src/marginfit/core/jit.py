@@ -41,10 +41,17 @@ def _stamp(module: str) -> int:
     return checksum
 
 
+def _compile(compile_for: Callable[[Any], Any], signature: Any) -> Any:
+    try:
+        return compile_for(signature)
+    except OSError:  # The cache's disk or quota is full, but the kernel is in memory by now.
+        return compile_for(signature)
+
+
 def _compile_aside(compile_for: Callable[[Any], Any], signature: Any) -> Any:
     """Compile, or load from the cache, out of reach of Ctrl-C, which LLVM's callbacks swallow."""
     if global_compiler_lock.is_locked():  # By this thread, which is compiling a caller.
-        return compile_for(signature)
+        return _compile(compile_for, signature)
 
     def run() -> Any:
         with global_compiler_lock:
@@ -52,7 +59,7 @@ def _compile_aside(compile_for: Callable[[Any], Any], signature: Any) -> Any:
             was_collecting = gc.isenabled()
             gc.disable()
             try:
-                return compile_for(signature)
+                return _compile(compile_for, signature)
             finally:
                 if was_collecting:
                     gc.enable()
