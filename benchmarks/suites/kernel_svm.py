@@ -8,15 +8,18 @@ from functools import partial
 from importlib import import_module
 
 import numpy as np
+from sklearn.datasets import load_digits
 from sklearn.model_selection import GridSearchCV
 
 import marginfit as mf
 from benchmarks import data
 from benchmarks.harness import Case
 from benchmarks.kernel_gaps import load_classes, recomputed_gap
+from benchmarks.texts import topics
 
 MODULES = {"scikit-learn": "sklearn.svm", "intelex": "sklearnex.svm"}
 BOTH, INTELEX, SCIKIT_LEARN = tuple(MODULES), ("intelex",), ("scikit-learn",)
+DIGITS = partial(load_digits, return_X_y=True)
 
 
 def curved(n_rows, n_columns=20, n_classes=2):
@@ -41,6 +44,16 @@ def real(name, dense=False):
     return X.toarray() if dense else X, y
 
 
+def inner_products(n_rows):
+    X, y = curved(n_rows, 100)
+    return X @ X.T / 100, y
+
+
+def unscaled():
+    X, y = curved(2500)
+    return X * 10.0 ** (np.arange(20) % 5 - 1) + 50, y
+
+
 def estimator(peer, y, **settings):
     module = mf if peer is None else import_module(MODULES[peer])
     kind = module.SVR if y.dtype.kind == "f" else module.SVC
@@ -57,16 +70,18 @@ def fit(load, peers, convert=None, weighted=False, **settings):
             for peer in (None, *peers)
         )
         gap = partial(recomputed_gap, X=X, y=y, weight=weight)
-        return Case(ours, dict(zip(peers, theirs, strict=True)), lambda m: float(f"{gap(m):.0e}"))
+        has_gap = settings.get("kernel") not in ("precomputed", "sigmoid")
+        error = (lambda model: float(f"{gap(model):.0e}")) if has_gap else None
+        return Case(ours, dict(zip(peers, theirs, strict=True)), error)
 
     return build
 
 
-def predict(load, peers, n_rows=None, **settings):
+def predict(load, peers, n_rows=None, method="predict", **settings):
     def build():
         X, y = load()
         ours, *theirs = (
-            partial(estimator(peer, y, **settings).fit(X, y).predict, X[:n_rows])
+            partial(getattr(estimator(peer, y, **settings).fit(X, y), method), X[:n_rows])
             for peer in (None, *peers)
         )
         return Case(ours, dict(zip(peers, theirs, strict=True)))
@@ -120,6 +135,41 @@ CASES = {
         for n, d, k in ((150, 4, 3), (100, 20, 10), (1000, 4, 3), (2000, 20, 40))
     },
     "small 100 × 20, linear": fit(partial(curved, 100), BOTH, kernel="linear"),
+    "mixed 400 × 200": fit(partial(curved, 400, 200), BOTH),
+    "mixed 100 × 3,000": fit(partial(curved, 100, 3000), BOTH),
+    "mixed digits": fit(DIGITS, BOTH),
+    "mixed 2,500 × 20, unscaled": fit(unscaled, BOTH),
+    "mixed 2,500 × 10, C=0.01": fit(partial(curved, 2500, 10), BOTH, C=0.01),
+    "mixed 2,000 × 20, sigmoid": fit(partial(curved, 2000), BOTH, kernel="sigmoid"),
+    "mixed 3,000 rows, precomputed": fit(partial(inner_products, 3000), BOTH, kernel="precomputed"),
+    "mixed digits, linear": fit(DIGITS, BOTH, kernel="linear"),
+    "mixed 700 × 700, linear": fit(partial(curved, 700, 700), BOTH, kernel="linear"),
+    "mixed 100 × 5,000, linear": fit(partial(curved, 100, 5000), BOTH, kernel="linear"),
+    **{
+        f"mixed text {n:,} × 30,000, {k} classes, linear": fit(
+            partial(topics, n, 30_000, k), INTELEX, kernel="linear"
+        )
+        for n, k in ((1500, 10), (6000, 15))
+    },
+    **{
+        f"mixed {n:,} × 20, 3 classes, probability": fit(
+            partial(curved, n, 20, 3), BOTH, probability=True
+        )
+        for n in (100, 1500)
+    },
+    "answers for one row, 50 classes": predict(partial(curved, 1500, 10, 50), SCIKIT_LEARN, 1),
+    "answers for one row of text, linear": predict(
+        partial(topics, 500, 30_000, 5), SCIKIT_LEARN, 1, kernel="linear"
+    ),
+    "answers of decision_function, 50 classes": predict(
+        partial(curved, 1500, 10, 50), SCIKIT_LEARN, method="decision_function"
+    ),
+    "answers of predict_proba, 5 classes": predict(
+        partial(curved, 1000, 10, 5), BOTH, method="predict_proba", probability=True
+    ),
+    "answers for 2,000 rows, precomputed": predict(
+        partial(inner_products, 2000), BOTH, kernel="precomputed"
+    ),
     "predict 20,000 × 20": predict(partial(curved, 20_000), INTELEX),
     "predict a9a": predict(partial(real, "a9a", dense=True), INTELEX),
     "predict usps": predict(partial(real, "usps"), INTELEX, C=10),

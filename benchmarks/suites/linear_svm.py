@@ -12,43 +12,49 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 from sklearn import datasets, svm
+from sklearn.model_selection import GridSearchCV
 
 import marginfit as mf
 from benchmarks import data
 from benchmarks.harness import Case
+from benchmarks.texts import tf_idf, topics
 
 TOLERANCES = (1e-1, 3e-2, 1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 1e-5)
 # A peer's ladder ends after a fit this slow, or once its objective has settled.
 SLOW_SECONDS = 2.5
-LIBLINEAR_SOLVERS = {"squared_hinge": (2, 1), "hinge": (3,), "l1": (5,)}
+LIBLINEAR_SOLVERS = {"squared_hinge": (2, 1), "hinge": (3,), "l1": (5,), "crammer_singer": (4,)}
 LIBLINEAR_SOLVERS |= {"epsilon_insensitive": (13,), "squared_epsilon_insensitive": (11,)}
 
 
-def objective(X, y, loss, result):
+def objective(X, y, loss, C, result):
     coef, intercept, penalised = result
     coef = np.atleast_2d(coef)
     scores = X @ coef.T + intercept
     if "epsilon" in loss:
         slack = abs(y - scores[:, 0])
+    elif loss == "crammer_singer":
+        own = y[:, None] == np.unique(y)
+        slack = (scores + ~own).max(axis=1) - scores[own]
     else:
         signs = np.where(y[:, None] == np.unique(y)[-len(coef) :], 1, -1)
         slack = np.maximum(0, 1 - signs * scores)
     terms = np.append(coef, intercept * penalised)
     if loss == "l1":
-        return abs(terms).sum() + (slack**2).sum()
-    return terms @ terms / 2 + (slack ** (1 + ("squared" in loss))).sum()
+        return abs(terms).sum() + C * (slack**2).sum()
+    return terms @ terms / 2 + C * (slack ** (1 + ("squared" in loss))).sum()
 
 
 def fit_estimator(library, X, y, loss, **settings):
     kind = library.LinearSVR if "epsilon" in loss else library.LinearSVC
-    model = kind(**{"penalty" if loss == "l1" else "loss": loss}, **settings).fit(X, y)
+    parameter = {"l1": "penalty", "crammer_singer": "multi_class"}.get(loss, "loss")
+    model = kind(**{parameter: loss}, **settings).fit(X, y)
     return model.coef_, model.intercept_, library is not mf
 
 
-def fit_liblinear(X, y, solver, tol):
+def fit_liblinear(X, y, solver, C, tol):
     from liblinear.liblinearutil import train
 
-    model = train(y, X, f"-s {solver} -e {tol} -B 1 -q" + " -p 0" * (solver > 10))
+    model = train(y, X, f"-s {solver} -c {C} -e {tol} -B 1 -q" + " -p 0" * (solver > 10))
     size, labels = model.get_nr_feature() + 1, model.get_labels() if solver < 10 else [0, 1]
     table = np.ctypeslib.as_array(model.w, (size, len(labels) if len(labels) > 2 else 1)).T.copy()
     if solver < 10:
@@ -74,24 +80,26 @@ def climb(fit, error):
     return reached
 
 
-def case(load, loss, memory=False):
+def case(load, loss, memory=False, C=1.0):
     X, y = load()
     y = y if "epsilon" in loss else np.unique(y, return_inverse=True)[1]
-    error = partial(objective, X, y, loss)
+    error = partial(objective, X, y, loss, C)
     # LIBLINEAR's wrapper takes seconds to convert a large dense array, so that is done for it.
-    rows = sparse.csr_matrix(X) if X.size > 10**6 else X
+    rows = sparse.csr_matrix(X) if X.size > 10**5 else X
     fits = {
-        f"LIBLINEAR -s {s}": partial(fit_liblinear, rows, y, s) for s in LIBLINEAR_SOLVERS[loss]
+        f"LIBLINEAR -s {s}": partial(fit_liblinear, rows, y, s, C) for s in LIBLINEAR_SOLVERS[loss]
     }
     if X.shape[0] > 10 * X.shape[1] and loss == "squared_hinge":
         del fits["LIBLINEAR -s 1"]  # On tall data its dual solver is always the slower one.
-    fits["scikit-learn"] = partial(fit_estimator, svm, X, y, loss, random_state=0)
+    fits["scikit-learn"] = partial(fit_estimator, svm, X, y, loss, C=C, random_state=0)
     if loss in ("hinge", "epsilon_insensitive") and not sparse.issparse(X) and len(y) > 10**4:
         # Their dual descent takes seconds here even at the loosest tolerance, so it stays there.
         peers = {f"{name} at 0.1": partial(fit, tol=0.1) for name, fit in fits.items()}
     else:
         peers = tightened(fits, error)
-    return Case(partial(fit_estimator, mf, X, y, loss), peers, error, X.nbytes if memory else None)
+    return Case(
+        partial(fit_estimator, mf, X, y, loss, C=C), peers, error, X.nbytes if memory else None
+    )
 
 
 def tightened(fits, error):
@@ -107,6 +115,35 @@ def tightened(fits, error):
 def converted(convert):
     X, y = data.classification(100_000, 80, seed=1)
     return convert(X), y
+
+
+def weighed_words(name):
+    X, y = data.libsvm_set(name)
+    return tf_idf(X), y
+
+
+def graded(n_rows, n_columns, n_classes):
+    X, y = data.regression(n_rows, n_columns, seed=3)
+    return X, np.argsort(np.argsort(y)) * n_classes // n_rows
+
+
+def unscaled():
+    X, y = graded(3000, 30, 2)
+    return X * 10.0 ** (np.arange(30) % 5 - 1) + 50, y
+
+
+def predict(load, n_rows=None):
+    X, y = load()
+    ours, theirs = (partial(each.LinearSVC().fit(X, y).predict, X[:n_rows]) for each in (mf, svm))
+    return Case(ours, {"scikit-learn": theirs})
+
+
+def search(load):
+    """Five values of C on five folds; the figure in brackets is the best score."""
+    (X, y), Cs = load(), np.geomspace(1e-3, 10, 5)
+    ours, theirs = mf.LinearSVCCV(Cs=Cs), GridSearchCV(svm.LinearSVC(), {"C": Cs})
+    peers = {"scikit-learn": partial(theirs.fit, X, y)}
+    return Case(partial(ours.fit, X, y), peers, lambda model: model.best_score_)
 
 
 SETS = {
@@ -126,14 +163,53 @@ for loss in ("epsilon_insensitive", "squared_epsilon_insensitive"):
     CASES[f"dense 200,000 × 50, {loss}"] = partial(
         case, partial(data.regression, 200_000, 50), loss, True
     )
-for name in ("a9a", "sms_spam"):
-    CASES[f"{name}, l1"] = partial(case, SETS[name], "l1")
-OTHERS = {
+CASES["sms_spam, l1"] = partial(case, SETS["sms_spam"], "l1")
+
+OTHER_SETS = {
     "100,000 × 80 in Fortran order": partial(converted, np.asfortranarray),
     "100,000 × 80 in float32": partial(converted, lambda X: X.astype(np.float32)),
-    "usps": partial(data.parquet_set, "classification/usps.parquet", "digit"),
-    "wide 300 × 5,000": partial(data.classification, 300, 5000),
+    "3,000 × 30, unscaled": unscaled,
+    "2,000 × 20, 40 classes": partial(graded, 2000, 20, 40),
+    "1,000 × 20, 5 classes": partial(graded, 1000, 20, 5),
+    "5,000 × 50": partial(graded, 5000, 50, 2),
+    "3,000 × 400": partial(graded, 3000, 400, 2),
+    "200 × 3,000": partial(graded, 200, 3000, 2),
+    "60 × 20,000": partial(graded, 60, 20_000, 2),
+    "100 × 2,000": partial(data.regression, 100, 2000),
+    "100 × 5": SETS["tiny 100 × 5"],
+    "iris": SETS["tiny iris"],
+    "w8a": SETS["w8a"],
+    "sparse 10,000 × 500": partial(data.sparse_regression, 10_000, 500, 100_000),
+    "sparse 5,000 × 20,000": partial(data.sparse_regression, 5000, 20_000, 200_000),
+    "sms_spam as TF-IDF": partial(weighed_words, "sms_spam"),
+    "movie_reviews as TF-IDF": partial(weighed_words, "movie_reviews"),
+    "text 300 × 3,000, 4 classes": partial(topics, 300, 3000, 4),
+    "text 3,000 × 30,000, 10 classes": partial(topics, 3000, 30_000, 10),
+    "text 20,000 × 1,000": partial(topics, 20_000, 1000, 2),
+    "hashed text 2,000 × 1,048,576": partial(topics, 2000, 2**20, 2),
 }
-CASES |= {
-    f"{name}, squared_hinge": partial(case, load, "squared_hinge") for name, load in OTHERS.items()
-}
+OTHER_FITS = [
+    *((name, "squared_hinge", 1) for name in OTHER_SETS if "text" in name or "100,000" in name),
+    ("3,000 × 30, unscaled", "squared_hinge", 1),
+    ("2,000 × 20, 40 classes", "squared_hinge", 1),
+    ("60 × 20,000", "squared_hinge", 1),
+    ("sms_spam as TF-IDF", "squared_hinge", 1),
+    ("movie_reviews as TF-IDF", "squared_hinge", 1),
+    ("3,000 × 400", "hinge", 0.001),
+    ("100 × 2,000", "epsilon_insensitive", 1),
+    ("sparse 10,000 × 500", "epsilon_insensitive", 1),
+    ("sparse 5,000 × 20,000", "epsilon_insensitive", 1),
+    *((name, "l1", 1) for name in ("100 × 5", "5,000 × 50", "w8a", "movie_reviews as TF-IDF")),
+    ("200 × 3,000", "l1", 0.1),
+    ("iris", "crammer_singer", 1),
+    ("1,000 × 20, 5 classes", "crammer_singer", 1),
+    ("text 300 × 3,000, 4 classes", "crammer_singer", 1),
+]
+for name, loss, C in OTHER_FITS:
+    title = f"other {name}, {loss}" + f", C={C}" * (C != 1)
+    CASES[title] = partial(case, OTHER_SETS[name], loss, C=C)
+for name in ("5,000 × 50", "text 3,000 × 30,000, 10 classes"):
+    CASES[f"predict {name}"] = partial(predict, OTHER_SETS[name])
+    CASES[f"predict one row of {name}"] = partial(predict, OTHER_SETS[name], 1)
+for name in ("1,000 × 20, 5 classes", "sms_spam as TF-IDF"):
+    CASES[f"search {name}"] = partial(search, OTHER_SETS[name])

@@ -63,7 +63,8 @@ def _spread(block: Block) -> list[tuple[float, float, float]]:
             values = values.ravel("K")
             mean = values.sum() / count
             values -= mean
-            parts.append((count, mean, values @ values + (count - len(values)) * mean**2))
+            squares = np.einsum("i,i", values, values)  # A dot product would wake BLAS's threads.
+            parts.append((count, mean, squares + (count - len(values)) * mean**2))
         elif count:
             each = weight[:, None] if is_dense else np.repeat(weight, np.diff(X.indptr))
             mean = (each * values).sum() / count

@@ -65,6 +65,9 @@ def _candidates(block: Block, count: int, seed: int) -> Landmarks:
 
 def choose_landmarks(design: Design, count: int, seed: int) -> Landmarks:
     """Rows drawn in proportion to their weights, in one pass, however the design is cut up."""
+    size, is_dense = min(count, design.n_rows), isinstance(getattr(design, "X", None), np.ndarray)
+    needed = size * (40 * size + 32 * is_dense * design.n_columns)
+    require_memory(needed, f"A Nyström map of {size:,} landmarks", "Lower n_components.")
     return design.reduce(_candidates, count, seed)
 
 
@@ -94,7 +97,6 @@ class NystroemMap:
 def nystroem_map(kernel: Kernel, landmarks: Landmarks) -> NystroemMap:
     """The map through the given rows."""
     size = len(landmarks.rows)
-    require_memory(40 * size**2, f"A Nyström map of {size:,} landmarks", "Lower n_components.")
     basis = landmarks.rows if kernel.kind == "precomputed" else landmarks.X
     gram = kernel.against(basis).tile(landmarks.X)
     projection = _by_cholesky(gram)

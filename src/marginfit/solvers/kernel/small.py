@@ -1,6 +1,7 @@
 """Many small pairs of classes in one compiled call, where Python would cost more than they do."""
 
 import itertools
+from typing import Any
 
 import numpy as np
 
@@ -96,7 +97,8 @@ def _solve_pairs(
             )
         dual = Dual(target, lower, upper, 0.0, coef, residual)
         tile = np.empty((size, -(-size // PANEL) * PANEL))
-        a, b, corner = offsets[positive], offsets[negative], np.intp(0)
+        a, b = offsets[positive], offsets[negative]
+        corner: Any = np.intp(0)  # A literal would compile the callee once more.
         _copy_block(first, a, a, (n_positive, n_positive), tile, corner, corner)
         _copy_block(between, a, b, (n_positive, n_negative), tile, corner, n_positive)
         _copy_block(second, b, b, (n_negative, n_negative), tile, n_positive, n_positive)

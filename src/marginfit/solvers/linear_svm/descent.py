@@ -37,9 +37,10 @@ from marginfit.solvers.margin_problem import MarginProblem, MarginSolution
 # A column is heavy above the level of this many typical rows' squared norms. Once scaled, no
 # column exceeds `_HEAVIEST` levels.
 _HEAVY_ROWS, _HEAVIEST = 0.5, 64.0
-# A round aims to divide the gap by this. The first is short, as most of its rows will rest.
-_GAIN_PER_ROUND = 100.0
-_FIRST_SWEEPS, _SWEEPS_PER_ROUND = 3, 60
+# A round aims to divide the gap by this, and at `tol` itself once the right rows are known.
+_GAIN_PER_ROUND, _SETTLED_GAP = 100.0, 0.1
+# The first round is short, as most of its rows will rest.
+_FIRST_SWEEPS, _SWEEPS_PER_ROUND = 4, 60
 # Rows further than this from moving, in units of the margin, never join a later round.
 _FURTHEST = 0.25
 _VALUES_PER_CALL = 2**28
@@ -121,8 +122,6 @@ class _Descent:
         shares, totals = np.ones(2), np.abs(self.sides[:, -1])
         if problem.fit_intercept and totals.any():
             shares[totals.argmax()] = totals.min() / totals.max()
-        caps = self.loss.cap * self.weight[self.support]
-        self.free_share = np.count_nonzero(np.abs(beta) < caps) / len(self.beta)
         self.duals = beta = beta * shares[negative]
         pull = shares @ self.sides[:, :-1]
         costs = problem.epsilon * np.abs(beta).sum() + 0.5 * (pull @ pull)
@@ -197,9 +196,8 @@ def solve_descent(
         if gap <= tol or not waited <= patience or (max_iter is not None and sweeps >= max_iter):
             break
         scale = dual if dual > 0 else primal
-        # Where most rows are free, choosing them again would spare few.
-        gain = _GAIN_PER_ROUND ** (3 if descent.free_share > 0.5 and sweeps else 1)
-        wanted = max(min(gap, 1.0) / gain, caution * tol) * scale
+        aim = min(gap, 1.0) / _GAIN_PER_ROUND if gap > _SETTLED_GAP else 0.0
+        wanted = max(aim, caution * tol) * scale
         if gap < _GAIN_PER_ROUND * tol:
             caution *= 0.7
         allowed = _SWEEPS_PER_ROUND if sweeps or start else _FIRST_SWEEPS

@@ -109,7 +109,7 @@ class _Machine:
             self.steps, waited = self.steps + 1, waited + 2 + visits / n_rows
 
     def _shares_at(self, anchor: Array, stiffness: float, costs: Array) -> Array:
-        shares = anchor + stiffness * (costs - costs.max(axis=1, keepdims=True))
+        shares = anchor + stiffness * costs
         project_rows(shares, self.C)
         return shares
 

@@ -74,7 +74,7 @@ class _Descent:
         """The support and the columns that pull hardest, and whether no other one pulls."""
         pulls, used = 2 * self.problem.C * np.abs(sums.pulls[0] - sums.pulls[1]), self.w[:-1] != 0
         columns = np.flatnonzero(used | (pulls > _NEAR_PULL))
-        n_used = np.count_nonzero(used)
+        n_used = int(np.count_nonzero(used))
         if len(columns) <= (size := n_used + max(n_used, _NEW_COLUMNS)):
             return columns, True
         losses = np.where(used[columns], -np.inf, (1 - pulls[columns]) / self.spread[columns])

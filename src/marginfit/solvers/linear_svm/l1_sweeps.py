@@ -211,7 +211,8 @@ def descend(
             count += (w[CURRENT, j] != 0) | (w[TRIAL, j] <= _SHRINKING * worst)
         _note_sweep(w)
         _note_sweep(r)
-        (a, b), line = _best_in_plane(A, penalty, w, r), np.intp(CURRENT)
+        line: Any = np.intp(CURRENT)
+        a, b = _best_in_plane(A, penalty, w, r)
         for _ in range(_MOST_TRIALS):
             if _try_point(A, penalty, w, r, a, b) <= 0:
                 line = np.intp(TRIAL)

@@ -89,4 +89,4 @@ class RowSpace:
         rows, slots = np.arange(len(mixture), dtype=np.uint64), np.zeros(len(mixture), np.uint8)
         sum_rows(self.X, None, self.shift, rows, mixture, slots, sums)
         coef = sums[0, :-1]
-        return solution._replace(coef=coef, intercept=solution.intercept - coef @ self.shift)
+        return solution._replace(coef=coef, intercept=solution.intercept - float(coef @ self.shift))

@@ -47,6 +47,7 @@ from marginfit.solvers.linear_svm.passes import (
     dual_variables,
     measure,
     new_rows,
+    new_scratch,
     new_sums,
     probe,
 )
@@ -155,17 +156,22 @@ def _set_ridge(state: Any, ridge: Array) -> None:
 
 @jit
 def _iterate_small(
-    X: Array, shift: Array, rows: Rows, state: Any, points: Array, sums: Sums, bins: Array
-) -> None:
+    X: Array, shift: Array, rows: Rows, state: Any, points: Array, sums: Sums, bins: Array,
+    scratch: Any, system: Array,
+) -> None:  # fmt: skip
     """The loop of `_iterate`, for at most `_STEPS_PER_CALL` steps on a small design."""
     keep_small()
-    size, first, last = len(shift) + state.fit_intercept, int(np.intp(0)), len(X)
-    factor, ridge, floors = np.zeros(sums.gram.shape), np.empty(size), np.empty(size)
+    first: Any = np.intp(0)  # A literal would compile the callees once more.
+    size, last = len(shift) + state.fit_intercept, len(X)
+    factor, ridge, floors = system[2:], system[0, :size], system[1, :size]
+    lists, codes, factors, panel = scratch
     for _ in range(_STEPS_PER_CALL):
         probe(X, None, shift, rows, first, last, points[DIRECTION], state, bins)
         take_step(state, points, bins)
         reset_sums(state, sums)
-        worst = measure(X, None, shift, rows, first, last, state, sums)
+        worst = measure(
+            X, None, shift, rows, first, last, state, sums, lists, codes, factors, panel
+        )
         if review(state, points, shift, sums.vectors, sums.tally, worst):
             _set_ridge(state, ridge)
             load_system(sums.gram, state.stiffness, ridge, factor, floors)
@@ -208,10 +214,12 @@ def _attempt(
         return walker.duals() if with_dual else none
     weight = np.ones(design.n_rows) if design.weight is None else design.weight
     rows = new_rows(design.y[:, 0], weight, state["positive"])
-    sums, bins = new_sums(design.n_columns, padded(design.n_columns + 1)), new_bins()
+    width = padded(design.n_columns + 1)
+    sums, bins = new_sums(design.n_columns, width), new_bins()
+    scratch, system = new_scratch(design.n_rows, width), np.zeros((width + 2, width))
     while state["status"] == RUNNING:
         checkpoint()
-        _iterate_small(design.X, survey.shift, rows, state, points, sums, bins)
+        _iterate_small(design.X, survey.shift, rows, state, points, sums, bins, scratch, system)
         advance(0, state["gap"])
     return dual_variables(rows, state) if with_dual else none
 

@@ -125,19 +125,17 @@ def _move(rows: Rows, first: int, state: Any, slots: Array, tally: Array) -> Non
 
 @jit
 def measure(
-    dense: Any, csr: Any, shift: Array, rows: Rows, first: int, last: int, state: Any, sums: Sums
-) -> float:
-    """Take the step, add the rows to the sums, and return the largest shortfall in the band."""
+    dense: Any, csr: Any, shift: Array, rows: Rows, first: int, last: int, state: Any, sums: Sums,
+    lists: Array, codes: Array, factors: Array, panel: Array,
+) -> float:  # fmt: skip
+    """Take the step, add the rows to the sums, and return the largest shortfall in the band.
+
+    The last four arrays are `new_scratch`.
+    """
     keep_small()
-    size = min(_CHUNK_ROWS, last - first) + 1
-    touched, entered, left = (
-        np.empty(size, np.uint64),
-        np.empty(size, np.uint64),
-        np.empty(size, np.uint64),
-    )
-    members, factors = np.empty(2 * size, np.uint64), np.empty(2 * size)
-    new_slots, places = np.empty(size, np.uint8), np.empty(2 * size, np.uint8)
-    panel = np.zeros((min(PANEL_ROWS, size) if dense is not None else 1, len(sums.gram)))
+    touched, entered, left, members = lists[0], lists[1], lists[2], lists[3]
+    new_slots, places = codes[0], codes[1]
+    corner: Any = np.intp(0)  # A literal would compile the callee once more.
     weight, slot, fresh, epsilon = rows.weight, rows.slot, state.fresh, state.epsilon
     # Without a tube, the two sides of the band make one parabola.
     seamless = state.positive < 0 and epsilon == 0
@@ -179,16 +177,14 @@ def measure(
                 for start in range(0, len(moved), PANEL_ROWS):
                     some = moved[start : start + PANEL_ROWS]
                     fill_panel(dense, shift, some, weight, panel)
-                    add_products(
-                        panel[: len(some)], int(np.intp(0)), len(shift) + 1, sign, sums.gram
-                    )
+                    add_products(panel[: len(some)], corner, len(shift) + 1, sign, sums.gram)
     sums.tally[IN_BAND] += in_band
     sums.tally[CHANGED] += changed
     return worst
 
 
 @jit
-def _write_duals(rows: Rows, state: Any, support: Array, duals: Array) -> int:
+def _write_duals(rows: Rows, state: Any, support: Array, duals: Array) -> Any:
     """Write the rows with a dual variable, and its value; return how many there are."""
     keep_small()
     count = np.uint64(0)
@@ -199,7 +195,7 @@ def _write_duals(rows: Rows, state: Any, support: Array, duals: Array) -> int:
         value = rows.weight[row] * slope * state.shares[slot & 3]
         support[count], duals[count] = row, sign * value
         count += np.uint64((slot != IDLE) & (value > 0))
-    return int(count)
+    return count
 
 
 @jit
@@ -217,6 +213,13 @@ def new_rows(y: Array, weight: Array, positive: int) -> Rows:
 def new_sums(n_columns: int, width: int) -> Sums:
     """Empty sums, with a Gram matrix of the given width."""
     return Sums(np.zeros((4, n_columns + 1)), np.zeros((width, width)), np.zeros(TALLY_SIZE))
+
+
+def new_scratch(n_rows: int, width: int) -> tuple[Array, ...]:
+    """Room for `measure` to work in. Allocating there would lengthen its compilation."""
+    size = 2 * min(_CHUNK_ROWS, n_rows) + 2
+    lists, codes = np.empty((4, size), np.uint64), np.empty((2, size), np.uint8)
+    return lists, codes, np.empty(size), np.zeros((min(PANEL_ROWS, size), width))
 
 
 def dual_variables(rows: Rows, state: Any) -> tuple[Array, Array]:

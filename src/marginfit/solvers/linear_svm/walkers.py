@@ -23,6 +23,7 @@ from marginfit.solvers.linear_svm.passes import (
     dual_variables,
     measure,
     new_rows,
+    new_scratch,
     new_sums,
     probe,
 )
@@ -49,11 +50,11 @@ def _measure_range(
 ) -> float:
     stored = len(shift) if matrix[1] is None else 4 * len(matrix[1][0]) // len(rows.y)
     most_rows = max(64, _WORK_PER_CALL // (64 + stored * (stored if len(sums.gram) else 8)))
-    worst = 0.0
+    worst, scratch = 0.0, new_scratch(span.stop - span.start, len(sums.gram))
     for top in range(span.start, span.stop, most_rows):
         checkpoint()
         bottom = min(top + most_rows, span.stop)
-        worst = max(worst, measure(*matrix, shift, rows, top, bottom, state, sums))
+        worst = max(worst, measure(*matrix, shift, rows, top, bottom, state, sums, *scratch))
     return worst
 
 
