@@ -6,7 +6,11 @@ import subprocess
 import sys
 import tempfile
 
-NAMES = ["LinearRegression", "Ridge", "RidgeCV", "PolynomialRegression", "PolynomialRegressionCV", "Lasso", "ElasticNet", "LassoCV", "ElasticNetCV", "SGDRegressor", "SGDClassifier", "LinearSVC", "LinearSVR", "LinearSVCCV", "LinearSVRCV", "SVC", "SVR", "SVCCV", "SVRCV"]
+from sklearn.base import BaseEstimator
+
+import marginfit as mf
+
+NAMES = [name for name in mf.__all__ if BaseEstimator in getattr(getattr(mf, name), "__mro__", ())]
 FIT = """
 import sys, time, numpy as np, marginfit as mf
 from scipy import sparse

@@ -15,11 +15,7 @@ from marginfit.core.memory import require_memory
 from marginfit.core.progress import progress
 from marginfit.core.threads import use_threads
 from marginfit.core.types import Array
-from marginfit.estimators.parameters import (
-    check_flag,
-    check_jobs,
-    check_number,
-)
+from marginfit.estimators.parameters import check_flag, check_jobs, check_number
 from marginfit.estimators.sgd_settings import problem_and_plan
 from marginfit.estimators.sparse_coefficients import SparseCoefficients
 from marginfit.solvers.descent.fit import descend
@@ -54,7 +50,7 @@ class DescentModel(SparseCoefficients):
     def _fit(
         self, design: Design, n_models: int, first_positive: int, coef: Any, intercept: Any
     ) -> None:
-        problem, plan = problem_and_plan(vars(self), n_models, first_positive)
+        problem, plan = problem_and_plan(self, n_models, first_positive)
         _require_room(design, n_models)
         fraction = check_number("validation_fraction", self.validation_fraction, high=1, above=True)
         if check_flag("warm_start", self.warm_start) and hasattr(self, "coef_"):
@@ -83,7 +79,7 @@ class DescentModel(SparseCoefficients):
             )
 
     def _partial_fit(self, design: Design, n_models: int, first_positive: int) -> None:
-        problem, plan = problem_and_plan(vars(self), n_models, first_positive)
+        problem, plan = problem_and_plan(self, n_models, first_positive)
         if self.early_stopping:
             raise InputError("early_stopping should be False with partial_fit.")
         with use_threads(check_jobs(self.n_jobs)):

@@ -1,10 +1,9 @@
 """From the parameters of the descent estimators to a checked problem and plan."""
 
 import math
-from collections.abc import Mapping
 from functools import lru_cache
 from inspect import signature
-from operator import itemgetter
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -93,14 +92,12 @@ def _first_step(schedule: Any, loss: str, eta0: float, alpha: float) -> float:
     return float(alpha**-0.25)  # Bottou's guess at the size of a typical weight.
 
 
-_needed = itemgetter(*list(signature(_checked).parameters)[2:])
+_needed = attrgetter(*list(signature(_checked).parameters)[2:])
 
 
-def problem_and_plan(
-    parameters: Mapping[str, Any], n_models: int, first_positive: int
-) -> tuple[Problem, Plan]:
+def problem_and_plan(estimator: object, n_models: int, first_positive: int) -> tuple[Problem, Plan]:
     """What an estimator's parameters ask for. Raises an error that names a bad one."""
-    values = _needed(parameters)
+    values = _needed(estimator)
     try:
         return _checked(n_models, first_positive, *values)
     except TypeError:  # A value that cannot be hashed.

@@ -53,7 +53,7 @@ class Feed:
     """The rows of one batch in row order, in one basis or as they were given."""
 
     def __init__(self, batch: ArrayDesign, basis: Basis | None) -> None:
-        self.batch, self.basis = batch, basis
+        self.batch = batch
         self.rotation = None if basis is None else basis.rotation
         self.is_sparse = batch.is_sparse and self.rotation is None
         self.centring = _AS_GIVEN if basis is None else (basis.centre, basis.slots, basis.centred)

@@ -130,16 +130,8 @@ def learn(
     path = [walk.models(averaged=False)] if plan.record_path else []
     record = (lambda: path.append(walk.models(averaged=False))) if path else None
     models = np.arange(problem.n_models)
-    last = walk.sweep(
-        Feed(batch, walk.basis),
-        problem,
-        plan,
-        models,
-        state.rows / state.weight,
-        state.seed,
-        1,
-        record,
-    )
+    feed, weight_unit = Feed(batch, walk.basis), state.rows / state.weight
+    last = walk.sweep(feed, problem, plan, models, weight_unit, state.seed, 1, record)
 
     coef, intercept = walk.models()
     losses = mean_losses(batch, problem.loss, coef, intercept, problem.positives).tolist()
