@@ -4,6 +4,7 @@ from functools import cache, partial
 
 import numpy as np
 from sklearn import linear_model
+from threadpoolctl import threadpool_limits
 
 import marginfit as mf
 from benchmarks import data
@@ -58,7 +59,7 @@ def fit(library, kind, X, y, **settings):
     return getattr(library, kind)(random_state=0, **settings).fit(X, y)
 
 
-def five_epochs(kind, build, auto=False, **settings):
+def five_epochs(kind, build, auto=False, threads=None, **settings):
     """Both on scikit-learn's default schedule, unless ours is to be `auto`."""
     X, y = build()
     settings |= {"max_iter": 5, "tol": None}
@@ -66,6 +67,7 @@ def five_epochs(kind, build, auto=False, **settings):
     return Case(
         partial(fit, mf, kind, X, y, learning_rate=schedule, **settings),
         {"scikit-learn": partial(fit, linear_model, kind, X, y, **settings)},
+        setting=partial(threadpool_limits, threads),
     )
 
 
@@ -75,7 +77,7 @@ def to_within(kind, build, excess=0.01):
     checker = excess_checker(kind, X, y)
 
     def shortest(library):
-        for epochs in (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128):
+        for epochs in sorted(first << power for first in (1, 3) for power in range(12)):
             run = partial(fit, library, kind, X, y, max_iter=epochs, tol=None)
             if checker(run()) <= excess:
                 break
@@ -112,6 +114,7 @@ medium = partial(data.regression, 200_000, 50)
 CASES = {
     "5 epochs, 1,000,000 × 100": partial(five_epochs, REGRESSOR, tall),
     "5 epochs, 1,000,000 × 100, auto": partial(five_epochs, REGRESSOR, tall, auto=True),
+    "5 epochs, 1,000,000 × 100, one thread": partial(five_epochs, REGRESSOR, tall, threads=1),
     "5 epochs, 200,000 × 50, L1": partial(five_epochs, REGRESSOR, medium, penalty="l1"),
     "5 epochs, 200,000 × 50, averaged": partial(five_epochs, REGRESSOR, medium, average=True),
     "5 epochs, 200,000 × 50, float32": partial(
@@ -134,6 +137,8 @@ CASES = {
     "to 1%, 200,000 × 50": partial(to_within, REGRESSOR, medium),
     "to 1%, california_housing standardised": partial(to_within, REGRESSOR, california),
     "to 1%, a9a": partial(to_within, CLASSIFIER, a9a),
+    "to 1%, 100 × 5": partial(to_within, REGRESSOR, partial(data.regression, 100, 5)),
+    "to 1%, heart_scale": partial(to_within, CLASSIFIER, partial(data.libsvm_set, "heart_scale")),
     "defaults, 200,000 × 50": partial(defaults, REGRESSOR, medium),
     "defaults, a9a": partial(defaults, CLASSIFIER, a9a),
     "defaults, 100 × 5": partial(defaults, REGRESSOR, partial(data.regression, 100, 5)),

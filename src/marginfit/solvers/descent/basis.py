@@ -232,23 +232,25 @@ def may_whiten(sums: ColumnSums, problem: Problem) -> bool:
     return problem.l1 == 0 and 1 < n_columns <= _MOST_WHITENED and is_dense
 
 
-def _hessian(design: Design, basis: Basis, problem: Problem) -> Array:
-    """The loss's part, in the basis's scale."""
-    moments = moments_of(design)
-    second = moments.second_moments(problem.fit_intercept)[:-1, :-1]
-    return second * np.outer(basis.scale, basis.scale * basis.curvature / moments.weight)
-
-
 def smallest_curvature(sample: ArrayDesign, basis: Basis, problem: Problem) -> float:
     """An estimate of the Hessian's smallest eigenvalue, exact dependences aside."""
-    values = np.linalg.eigvalsh(_hessian(sample, basis, problem))
+    rows = (sample.X.toarray() if sample.is_sparse else sample.X) - basis.centre
+    weight = np.ones(len(rows)) if sample.weight is None else sample.weight
+    share = weight / weight.sum()
+    if problem.fit_intercept:
+        rows -= share @ rows
+    rows *= basis.scale * np.sqrt(basis.curvature)
+    values = np.linalg.eigvalsh(rows.T @ (share[:, None] * rows))
     return float(values[values > _NULL].min(initial=1.0) + basis.ridge.min())
 
 
 def whitened_basis(design: Design, sums: ColumnSums, problem: Problem) -> Basis:
     """Remove the correlations between columns too, at the cost of a pass and a product a row."""
     basis = standard_basis(sums, problem, stays_sparse=False)
-    values, vectors = np.linalg.eigh(_hessian(design, basis, problem) + np.diag(basis.ridge))
+    moments = moments_of(design)
+    second = moments.second_moments(problem.fit_intercept)[:-1, :-1]
+    hessian = second * np.outer(basis.scale, basis.scale * basis.curvature / moments.weight)
+    values, vectors = np.linalg.eigh(hessian + np.diag(basis.ridge))
     # Nothing pulls along a null direction but rounding, so it is not magnified.
     white = vectors / np.sqrt(np.where(values > _NULL, values, 1.0))
     ridge, turn = np.linalg.eigh(white.T @ (basis.ridge[:, None] * white))
