@@ -208,6 +208,12 @@ def test_coefficients_that_overflow_end_in_an_error(shape):
         lasso_path(X * 1e-157, y * 1e152)
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_a_target_whose_squares_underflow_ends():
+    X, y = correlated(40, 5)
+    assert np.isfinite(ElasticNet(1e-11).fit(X * 1e150, y * 1e-161).coef_).all()
+
+
 def test_the_active_set_ends_on_a_matrix_of_nan():
     terms = Penalty(1.0).terms(np.ones(3), np.ones(3))
     gram = np.where(np.eye(3) > 0, 1.0, np.nan)

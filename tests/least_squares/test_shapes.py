@@ -116,3 +116,12 @@ def test_hashed_features_equal_their_stored_columns(rng, n_stored):
     X.data[1] = np.nan
     with pytest.raises(mf.InputError, match=f"'x{stored[1]}', contains NaN"):
         model.fit(X, y)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_extreme_sizes_give_the_answer_or_an_error(rng):
+    X, y = rng.standard_normal((20, 60)), rng.standard_normal(20)
+    model = mf.RidgeCV(np.logspace(-1, 1, 5) * 1e300).fit(X * 1e150, y)
+    assert_allclose(model.coef_ * 1e150, mf.Ridge(model.alpha_ / 1e300).fit(X, y).coef_, rtol=1e-9)
+    with pytest.raises(mf.InputError, match="overflows"):
+        mf.LinearRegression().fit(X[:, :3] * 1e-160, y * 1e152)

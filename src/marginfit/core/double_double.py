@@ -9,11 +9,14 @@ import numpy as np
 
 from marginfit.core.jit import inner, jit
 from marginfit.core.simd import fma
+from marginfit.core.threads import checkpoint
 from marginfit.core.types import Array
 
 Pair = tuple[float, float]
 # For kernels to pass as an index: a literal would compile its callee a second time.
 ZERO: Any = np.int64(0)
+# Multiply-adds between two returns to Python, where Ctrl-C lands.
+WORK_PER_CALL = 2**27
 
 
 @inner
@@ -61,8 +64,8 @@ def add_row(
 
 
 @jit
-def _add_product(target: Array, left: Array, right: Array) -> None:
-    for i in range(left.shape[1]):
+def _add_product(target: Array, left: Array, right: Array, first: int, stop: int) -> None:
+    for i in range(first, stop):
         for k in range(left.shape[2]):
             if left[0, i, k] != 0.0:
                 add_row(target, i, (left[0, i, k], left[1, i, k]), right, k, ZERO)
@@ -78,7 +81,11 @@ def add_to_diagonal(target: Array, value: float, count: int) -> None:
 
 def add_product(target: Array, left: Array, right: Array) -> Array:
     """Add the matrix product `left @ right` to `target`, which is in C order, and return it."""
-    _add_product(target, np.ascontiguousarray(left), np.ascontiguousarray(right))
+    left, right, n_rows = np.ascontiguousarray(left), np.ascontiguousarray(right), left.shape[1]
+    step = 1 + WORK_PER_CALL // (1 + right.size)
+    for first in range(0, n_rows, step):
+        checkpoint()
+        _add_product(target, left, right, first, min(first + step, n_rows))
     return target
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -14,6 +14,7 @@ from marginfit.core.products import linear_predictions
 from marginfit.core.threads import use_threads
 from marginfit.core.types import Array
 from marginfit.estimators.partitions import over_partitions
+from marginfit.estimators.scoring import Classifier, Regressor
 
 
 class CertifiedEstimator(BaseEstimator):
@@ -54,7 +55,7 @@ class LinearModel(CertifiedEstimator):
         return scores
 
 
-class LinearRegressor(RegressorMixin, LinearModel):
+class LinearRegressor(Regressor, LinearModel):
     """A linear model of numeric targets."""
 
     @over_partitions
@@ -63,7 +64,7 @@ class LinearRegressor(RegressorMixin, LinearModel):
         return self._scores(X)
 
 
-class LinearClassifier(ClassifierMixin, LinearModel):
+class LinearClassifier(Classifier, LinearModel):
     """A linear model with one row of `coef_` for each class, or a single row for two classes."""
 
     classes_: Array

@@ -17,7 +17,7 @@ from marginfit.core.types import Array
 from marginfit.estimators.linear import LinearRegressor
 from marginfit.estimators.parameters import check_jobs
 from marginfit.solvers.squares.factor import Factor, factorise, penalised_gram
-from marginfit.solvers.squares.problem import Squares, SquaresFit
+from marginfit.solvers.squares.problem import Squares, SquaresFit, require_finite_fit
 from marginfit.solvers.squares.solve import blas_for_design
 from marginfit.stats.render import inert, name_list
 
@@ -48,6 +48,7 @@ class SquaresModel(MultiOutputMixin, LinearRegressor):
 
     def _keep(self, fit: SquaresFit, problem: Squares, design: Design, is_vector: bool) -> None:
         """Name the results, and warn of what the user should know about them."""
+        require_finite_fit(np.isfinite(fit.coef.sum()))
         is_flat = is_vector or (self._flattens_one_target and len(fit.coef) == 1)
         self.coef_ = fit.coef[0] if is_flat else fit.coef
         self.intercept_ = fit.intercept[0] if is_vector else fit.intercept

@@ -140,7 +140,7 @@ def _follow(
         if record[ROUNDS] > 0 and not is_current:
             objective, gap, blocked = duality_gap(w, pull, squares, terms, alpha, norm, slack)
             # Written so that NaN counts as no progress.
-            idle = record[ROUNDS] > 1 and not objective <= record[OBJECTIVE] - noise
+            idle = record[ROUNDS] > 1 and not objective < record[OBJECTIVE] - noise
             record[OBJECTIVE], record[GAP], record[NOISE] = objective, gap, noise
             record[IDLE_ROUNDS] += idle
             # With a ridge the gap is the square of the coefficients' error, so ask for more.

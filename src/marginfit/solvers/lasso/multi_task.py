@@ -27,6 +27,7 @@ from marginfit.solvers.lasso.active_set import Stopping
 from marginfit.solvers.lasso.path import Settings
 from marginfit.solvers.lasso.penalty import EPSILON, L2, ROUNDING
 from marginfit.solvers.lasso.problems import Problem
+from marginfit.solvers.squares.problem import require_finite_fit
 
 _FEWEST_CANDIDATES = 50
 _LIKELY = 0.8  # With an offender, columns join whose pull is this share of their threshold.
@@ -223,6 +224,7 @@ def multi_task_path(
     terms = settings.penalty.terms(shared.spread, shared.norm)
     pulls = correlation = np.array([problem.correlation for problem in problems])
     null_squares, is_usable = sum(p.null_squares for p in problems), shared.norm > 0
+    require_finite_fit(np.isfinite(_lengths(correlation)).all())
     require_memory(8 * pulls.size * len(alphas), "The path's coefficients", "Use fewer alphas.")
     coefs, certificates = np.zeros((*pulls.shape, len(alphas))), []
     start = np.zeros(pulls.shape) if start is None else start
@@ -253,6 +255,7 @@ def multi_task_path(
             if len(members) < n_usable:
                 pulls, slack = shared.pulls_of_targets(members, W), ROUNDING * reached.reach
                 new = _joining(_lengths(pulls) * is_usable, l1, members, slack * shared.norm)
+        require_finite_fit(np.isfinite(reached.objective))
         coefs[:, members, point] = W
         # Stopped with columns still to add, all that is known is that the optimum is not negative.
         objective, gap = reached.objective, reached.objective if len(new) else reached.gap

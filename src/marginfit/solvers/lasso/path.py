@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from marginfit.core.certificate import Certificate, Solution, scaled_gap
-from marginfit.core.errors import InputError
 from marginfit.core.memory import require_memory
 from marginfit.core.progress import Advance, silent
 from marginfit.core.types import Array
@@ -15,6 +14,7 @@ from marginfit.solvers.lasso.penalty import L1, L2, LOWER, ROUNDING, UPPER, Pena
 from marginfit.solvers.lasso.problems import Problem
 from marginfit.solvers.lasso.refinement import Rows, gap_scale, refine
 from marginfit.solvers.lasso.screening import Stretch
+from marginfit.solvers.squares.problem import require_finite_fit
 
 _SMALLEST_GRID = 1e-15
 # Keeps every coefficient at exactly zero at the top of the grid, whatever the rounding.
@@ -178,10 +178,7 @@ def solve_path(
         candidates = stretches[-1].columns
         whole = refine(problem, rows, terms, settings.relax, alphas, whole, candidates, stopping)
     columns, values, records = whole
-    if not np.isfinite(records[:, OBJECTIVE].sum() + values.sum()):
-        raise InputError(
-            "The coefficients overflow, as X and y differ too much in size. Rescale them."
-        )
+    require_finite_fit(np.isfinite(records[:, OBJECTIVE].sum() + values.sum()))
     scale = gap_scale(problem, records)
     return Path(
         alphas,

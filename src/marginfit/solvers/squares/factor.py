@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from scipy.linalg.lapack import dpotrs
 
 from marginfit.core import double_double as dd
 from marginfit.core import lapack
@@ -15,7 +16,7 @@ from marginfit.core.types import Array
 
 # The share of a column's norm that precise moments cannot tell from zero.
 RESOLUTION = 2.0**-47
-_WORK_PER_CALL = 2**27
+_SOLVE_WORK = 2**32  # Between two chances for Ctrl-C.
 _PANEL_ROWS = 48
 _SERIAL_COLUMNS = 192
 
@@ -101,7 +102,7 @@ class Factor:
         def solve(part: slice) -> Array:
             result = values[:, :, part].copy()
             work = n_columns**2 * result.shape[2]
-            for rows in reversed(split_range(n_columns, 1 + work // _WORK_PER_CALL)):
+            for rows in reversed(split_range(n_columns, 1 + work // dd.WORK_PER_CALL)):
                 checkpoint()
                 _back_substitute(self.R, result, rows.start, rows.stop)
             return result
@@ -143,6 +144,16 @@ def factorise(gram: Array, noise: Array) -> Factor:
         _factorise(R, noise, inverse, blur, panel.start, panel.stop)
     is_kept = R[0].diagonal() > 0
     return Factor(R, inverse.T, blur, is_kept.nonzero()[0], (~is_kept).nonzero()[0])
+
+
+def cholesky_solve(found: tuple[Array, Array], values: Array) -> Array:
+    """Solve for each column of `values`, given the factor and scales of `safe_cholesky`."""
+    factor, scale = found[0], found[1][:, None]
+    solution, step = np.divide(values, scale, order="C"), 1 + _SOLVE_WORK // factor.size
+    for left in range(0, values.shape[1], step):
+        part = solution[:, left : left + step]
+        np.divide(dpotrs(factor, part)[0], scale, out=part)
+    return solution
 
 
 def condition_limit(matrix: Array, noise: Array) -> float:

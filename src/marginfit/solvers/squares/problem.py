@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from marginfit.core.certificate import OBJECTIVE_FLOOR, Certificate, combine, scaled_gap
+from marginfit.core.errors import InputError
 from marginfit.core.moments import Moments
 from marginfit.core.types import Array
 
@@ -40,6 +41,12 @@ class SquaresFit:
     # Given by the solvers that keep no moments, from which these could be found later.
     condition: float | None = None
     singular: Array | None = None
+
+
+def require_finite_fit(finite: bool | np.bool_) -> None:
+    """Raise unless a solver's results are finite, given that its input was."""
+    if not finite:
+        raise InputError("The fit overflows, as X and y are too extreme in size. Rescale them.")
 
 
 def certify(

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import lapack
 
 from marginfit.core import double_double as dd
 from marginfit.core.design import Design
@@ -17,6 +16,7 @@ from marginfit.core.short_moments import quick_moments
 from marginfit.core.types import Array
 from marginfit.solvers.squares.factor import (
     RESOLUTION,
+    cholesky_solve,
     condition_limit,
     factorise,
     null_vectors,
@@ -36,23 +36,24 @@ _NEARLY_EXACT = 1e-6
 
 
 @jit
+def _measure(gram: Array, coef: Array, target: int, descent: Array) -> float:
+    n_columns, own = len(coef), len(coef) + target
+    products = np.empty((2, 1, gram.shape[1]))
+    for j in range(gram.shape[1]):
+        products[0, 0, j], products[1, 0, j] = gram[0, own, j], gram[1, own, j]
+    for j in range(n_columns):
+        add_row(products, ZERO, (-coef[j, target], 0.0), gram, j, ZERO)
+    objective = products[0, 0, own]
+    for j in range(n_columns):
+        descent[j, target] = products[0, 0, j]
+        objective -= coef[j, target] * products[0, 0, j]
+    return float(objective) if objective > 0 else 0.0
+
+
 def _objectives_and_descent(gram: Array, coef: Array) -> tuple[Array, Array]:
     """The objectives at float64 `coef` (columns, targets), and minus half their gradients."""
-    n_columns, n_targets = coef.shape
-    objectives, descent = np.empty(n_targets), np.empty((n_columns, n_targets))
-    products = np.empty((2, 1, gram.shape[1]))
-    for target in range(n_targets):
-        own = n_columns + target
-        for j in range(gram.shape[1]):
-            products[0, 0, j], products[1, 0, j] = gram[0, own, j], gram[1, own, j]
-        for j in range(n_columns):
-            add_row(products, ZERO, (-coef[j, target], 0.0), gram, j, ZERO)
-        objective = products[0, 0, own]
-        for j in range(n_columns):
-            descent[j, target] = products[0, 0, j]
-            objective -= coef[j, target] * products[0, 0, j]
-        objectives[target] = objective if objective > 0 else 0.0
-    return objectives, descent
+    descent = np.empty(coef.shape)
+    return np.array([_measure(gram, coef, t, descent) for t in range(coef.shape[1])]), descent
 
 
 def _finish(
@@ -85,15 +86,10 @@ def _by_normal_equations(
     found = safe_cholesky(matrix, condition_limit(matrix, noise))
     if found is None:
         return None
-    factor, scale = found[0], found[1][:, None]
-
-    def solve(values: Array) -> Array:
-        return np.divide(lapack.dpotrs(factor, values / scale)[0], scale, order="C")
-
-    first = solve(cross)
+    first = cholesky_solve(found, cross)
     if moments.precise:
         objectives, descent = _objectives_and_descent(gram, first)
-        coef = dd.difference(first, -solve(descent))
+        coef = dd.difference(first, -cholesky_solve(found, descent))
     else:  # A step of refinement would gain nothing that these moments know.
         objectives = null - np.einsum("ij,ij->j", first, 2 * cross - pooled_product(matrix, first))
         coef = dd.widen(first)

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 from scipy.linalg import blas, qr
-from scipy.linalg.lapack import dpocon, dpotrs
+from scipy.linalg.lapack import dpocon
 
 from marginfit.core import lapack
 from marginfit.core.design import ArrayDesign
@@ -16,7 +16,7 @@ from marginfit.core.products import column_products, pooled_product
 from marginfit.core.threads import interruptibly
 from marginfit.core.types import Array
 from marginfit.solvers.squares.centred import Centred
-from marginfit.solvers.squares.factor import column_noise
+from marginfit.solvers.squares.factor import cholesky_solve, column_noise
 from marginfit.solvers.squares.problem import EPSILON, Squares, SquaresFit, certify
 from marginfit.solvers.squares.tall import solve_tall
 
@@ -30,8 +30,8 @@ _SLIGHT = 1e-6
 
 
 def _size(matrix: Array) -> float:
-    """The Frobenius norm, without waking the threads of BLAS."""
-    return float(np.sqrt(np.einsum("ij,ij", matrix, matrix)))
+    """A bound on a kernel's eigenvalues: its Frobenius norm or, if that overflows, its trace."""
+    return float(min(np.sqrt(np.einsum("ij,ij", matrix, matrix)), matrix.trace()))
 
 
 def deflated_kernel(rows: Centred) -> Array:
@@ -151,7 +151,7 @@ def solve_wide(rows: Centred, problem: Squares, kernel: Array | None = None) -> 
     condition = 1.0 / dpocon(factor, 1.0)[0]
 
     def solve(values: Array) -> Array:
-        return dpotrs(factor, (values / scale).T)[0].T / scale
+        return cholesky_solve((factor, scale), values.T).T
 
     # The kernel then knows the residuals as well as the rows do, unless they nearly vanish.
     if condition <= _UNREFINED_CONDITION and problem.alpha > _SLIGHT * scale.max() ** 2:
