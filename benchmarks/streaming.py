@@ -1,7 +1,7 @@
 """Streamed fits of Parquet beside merely reading it: python -m benchmarks.streaming
 
 Each contender has a process of its own, for its peak memory (Linux), and they take turns. The
-files are removed afterwards.
+files are removed afterwards, unless --folder keeps them.
 """
 
 import argparse
@@ -35,7 +35,7 @@ SHAPES = {
     "20 columns, a category": {"n_columns": 20, "levels": 12},
     "50 float32 columns": {"n_columns": 50, "dtype": np.float32},
 }
-BUDGET = ReadOptions(memory="1GB")
+BUDGET = ReadOptions(memory="1GB", streamed=True)
 
 
 def write_parquet(folder, n_files, n_columns, dtype=np.float64, levels=0, digits=None, scale=1):
@@ -129,6 +129,7 @@ def main():
     parser.add_argument("--gigabytes", type=float, nargs="+", default=[0.8, 8])
     parser.add_argument("-k", default="^100 columns$", help="a pattern for the shapes")
     parser.add_argument("--also", nargs="*", default=[], choices=["lasso", "command"])
+    parser.add_argument("--folder", type=Path, help="keep the files here, and use them again")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--from-disk", action="store_true", help="evict the files from the cache")
     options = parser.parse_args()
@@ -136,15 +137,19 @@ def main():
     names += PROCESSES if "command" in options.also else ()
     print(f"| Files | {' | '.join(names)} |\n|{'---|' * (len(names) + 1)}")
     for shape in filter(re.compile(options.k).search, SHAPES):
-        file_bytes, folder = FILE_BYTES * SHAPES[shape].get("scale", 1), scratch_folder()
+        file_bytes = FILE_BYTES * SHAPES[shape].get("scale", 1)
         counts = [max(1, round(1e9 * size / file_bytes)) for size in options.gigabytes]
-        paths = write_parquet(folder, max(counts), **SHAPES[shape])
-        os.sync()  # Or the writing would go on beside the first contenders.
+        folder = (options.folder or scratch_folder()) / shape
+        if len(paths := sorted(folder.glob("*.parquet"))) < max(counts):
+            folder.mkdir(parents=True, exist_ok=True)
+            paths = write_parquet(folder, max(counts), **SHAPES[shape])
+            os.sync()  # Or the writing would go on beside the first contenders.
         for count in counts:
             results = compare(names, paths[:count], options.rounds, options.from_disk)
             cells = " | ".join(describe(results))
             print(f"| {count * file_bytes / 1e9:g} GB, {shape} | {cells} |", flush=True)
-        shutil.rmtree(folder)
+        if options.folder is None:
+            shutil.rmtree(folder)
 
 
 if __name__ == "__main__":

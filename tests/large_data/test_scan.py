@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 
 import marginfit as mf
 from marginfit.core.cold_copy import cold_copy
+from marginfit.io.column_store import ColumnStore
 from marginfit.io.read import ReadOptions, open_table
 from marginfit.workflow.column_stats import describe_columns
 from marginfit.workflow.file_rows import parse_memory
@@ -230,13 +231,13 @@ def test_budgets():
 
 
 @pytest.mark.parametrize("room", [np.inf, 200_000, 70_000, 0])
-@pytest.mark.parametrize("group_rows", [3000, 9000])
+@pytest.mark.parametrize("group_rows", [3072, 9216])
 def test_any_room_for_decoders_gives_the_same_batches(tmp_path, room, group_rows):
-    table = pa.table({"n": np.arange(9000), "text": np.arange(9000).astype(str)})
+    table = pa.table({"n": np.arange(9216), "text": np.arange(9216).astype(str)})
     pq.write_table(table, tmp_path / "t.parquet", row_group_size=group_rows)
-    source = open_table(tmp_path / "t.parquet", batch_bytes=4000)
+    source = open_table(tmp_path / "t.parquet", batch_bytes=4096)
     source.room = room
-    assert source.reduce(first_cells, ()) == [(n, n, 1000) for n in range(0, 9000, 1000)]
+    assert source.reduce(first_cells, ()) == [(n, n, 1024) for n in range(0, 9216, 1024)]
     assert source.read() == pa.concat_tables(source.batches()).cast(table.schema) == table
 
 
@@ -261,3 +262,24 @@ def test_a_cold_copy_of_any_length_and_alignment(length, offset):
     source, space = np.arange(1, length + 1).astype(np.uint8), np.zeros(1100, np.uint8)
     cold_copy(source, space[offset : offset + length])
     assert_array_equal(space, np.pad(source, (offset, 1100 - offset - length)))
+
+
+def test_a_store_reuses_a_buffer_only_once_its_columns_are_gone():
+    store = ColumnStore()
+
+    def keep(value):
+        return store.keep(iter([pa.array(np.full(999, value)), pa.nulls(999)]), 2)[0]
+
+    view = keep(1.0)[5:].to_numpy()
+    second = keep(2.0)
+    address = second.buffers()[1].address
+    del second
+    assert keep(3.0).buffers()[1].address == address
+    assert (view == 1).all()
+
+
+def test_a_store_keeps_every_type_and_its_missing_cells():
+    whole = pa.array(np.arange(999), mask=np.arange(999) % 7 == 3)
+    types = ["int64", "int16", "float32", "float64", "timestamp[ms]", "bool", "string"]
+    columns = [whole.cast(pa.type_for_alias(name)) for name in types]
+    assert ColumnStore().keep(iter(columns), len(columns)) == columns

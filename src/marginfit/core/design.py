@@ -16,6 +16,7 @@ Result = TypeVar("Result")
 # A block is large enough to hide Python's overhead and small enough for Ctrl-C to land.
 BLOCK_VALUES = 2**22
 _SERIAL_VALUES = 2**16
+_SERIAL_PRODUCTS = 2**25
 
 
 class Block(NamedTuple):
@@ -190,6 +191,15 @@ class ArrayDesign(Design):
         """The same rows with only the given targets."""
         y = np.ascontiguousarray(self.y[:, targets])
         return ArrayDesign(self.X, y, self.weight, self.column_names)
+
+    def reduce_to_moments(
+        self, function: Callable[..., Result], *args: Any, numbered: bool = True
+    ) -> Result:
+        # Each further block costs a merge, and much Python that threads cannot share.
+        values = self.n_rows * (self.n_columns + self.n_targets)
+        if not self.is_sparse and values * max(64, self.n_columns) <= _SERIAL_PRODUCTS:
+            return function(Block(self.X, self.y, self.weight, 0), *args)
+        return self.reduce(function, *args)
 
     def reduce(self, function: Callable[..., Result], *args: Any) -> Result:
         whole = Block(self.by_rows, self.y, self.weight, 0)

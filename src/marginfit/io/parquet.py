@@ -4,20 +4,19 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
-from marginfit.core.cold_copy import cold_copy
 from marginfit.core.errors import InputError
+from marginfit.io.column_store import ColumnStore
 from marginfit.io.columns import is_text
 from marginfit.io.dates import TIMESTAMP
 from marginfit.io.names import unique_names
@@ -27,7 +26,6 @@ from marginfit.io.streams import Stream
 # A page as stored and as unpacked, and a dictionary, at the usual limit of 1 MB each.
 _COLUMN_BYTES = 3 * 2**20
 _AMPLE_ROWS = 2**16
-_COPIED_TYPES = (pa.float64(), pa.int64(), pa.float32())
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
 
@@ -70,31 +68,6 @@ def _footer(path: str, size: int, modified: int) -> Any:
     return pyarrow.parquet.read_metadata(path)
 
 
-def _in_one_buffer(columns: Iterator[pa.Array], n_columns: int) -> list[pa.Array]:
-    """Copies of plain columns of one length, so that the decoder's buffers stay in cache.
-
-    Those are also up to twice the size needed, and so aligned that a row of every column would
-    fall into one set of the cache.
-    """
-    kept, space = [], None
-    for position, column in enumerate(columns):
-        if column.type in _COPIED_TYPES and not column.null_count:
-            values = column.to_numpy().view(np.uint8)
-            stride = 4096 * -(-len(column) // 512) + 64 * 21  # An odd number of cache lines.
-            space = pa.allocate_buffer(n_columns * stride) if space is None else space
-            cold_copy(values, np.frombuffer(space, np.uint8, len(values), position * stride))
-            own = space.slice(position * stride, len(values))
-            column = pa.Array.from_buffers(column.type, len(column), [None, own])
-        kept.append(column)
-    return kept
-
-
-def batch_rows(plan: Plan, batch_bytes: int) -> int:
-    """The length of a batch. Each column costs some microseconds, so wide ones may be larger."""
-    rows = batch_bytes // (8 * len(plan))
-    return max(256, rows, min(4 * rows, _AMPLE_ROWS))
-
-
 @dataclass(frozen=True)
 class RowGroups:
     """Consecutive row groups of one file."""
@@ -107,11 +80,29 @@ class RowGroups:
     threaded: bool = False
     # If set, columns are decoded one after another, and so many rows of each are kept at a time.
     held_rows: int | None = None
+    store: ColumnStore = field(default_factory=ColumnStore, compare=False)
 
     def paging_bytes(self, plan: Plan) -> int:
         """What decoding all columns side by side holds besides the batch: some pages of each."""
         longest = max(self.file.group_lengths[group] for group in self.groups)
         return len(plan) * min(_COLUMN_BYTES, 3 * 8 * longest)
+
+    def batch_rows(self, plan: Plan, batch_bytes: int) -> int:
+        """The length of a batch.
+
+        Each column of each batch costs some microseconds, so wide ones are made larger, unless
+        missing cells are going to make their users copy them.
+        """
+        rows = max(256, batch_bytes // (8 * len(plan)))
+        if rows < min(self.n_rows, _AMPLE_ROWS) and self._is_complete():
+            return min(4 * rows, _AMPLE_ROWS)
+        return rows
+
+    def _is_complete(self) -> bool:
+        with _reading(self.file.label), self.file.open() as reader:
+            groups = [*map(reader.metadata.row_group, self.groups)]
+        found = (group.column(i).statistics for group in groups for i in range(group.num_columns))
+        return all(each is not None and each.null_count == 0 for each in found)
 
     def read(self, plan: Plan, batch_bytes: int) -> Iterator[Batch]:
         file, start = self.file, self.first_row
@@ -120,7 +111,7 @@ class RowGroups:
         # Numbers that need no conversion pass through without a step for each column.
         plain = [(f.name, f.arrow_type) for _, f in plan if f.kind == "number" and not f.na]
         ready = pa.schema(plain) if len(plain) == len(plan) else None
-        rows, is_whole = batch_rows(plan, batch_bytes), self.held_rows == self.n_rows
+        rows, is_whole = self.batch_rows(plan, batch_bytes), self.held_rows == self.n_rows
         with _reading(file.label), file.open(texts, paged=not is_whole) as reader:
             if self.held_rows is None or not wanted:
                 batches = reader.iter_batches(rows, self.groups, wanted, self.threaded)
@@ -142,7 +133,7 @@ class RowGroups:
         for turn in range(-(-self.n_rows // held)):
             stretches = (reader.iter_batches(held, self.groups, [name], False) for name in names)
             columns = (next(islice(each, turn, None))[0] for each in stretches)
-            table = pa.table(_in_one_buffer(columns, len(names)), names)
+            table = pa.table(self.store.keep(columns, len(names)), names)
             yield from (table.slice(top, rows) for top in range(0, table.num_rows, rows))
             del table
 
@@ -175,8 +166,8 @@ class ParquetFile:
         self.n_rows: int | None = sum(self.group_lengths)
         if len(set(self.schema.names)) < len(self.schema):
             raise InputError(f"{self.label} has two columns of the same name. Rename one.")
-        fields = [field for field in self.schema if not _PANDAS_INDEX.fullmatch(field.name)]
-        kinds = {field.name: simple_type(field.type) for field in fields}
+        fields = [each for each in self.schema if not _PANDAS_INDEX.fullmatch(each.name)]
+        kinds = {each.name: simple_type(each.type) for each in fields}
         self.stored = [name for name, kind in kinds.items() if kind is not None]
         folders = Path(stream.path).relative_to(root).parts[:-1] if root else ()
         keys = dict(unquote(part).split("=", 1) for part in folders if "=" in part)

@@ -10,7 +10,8 @@ from marginfit.core.design import merge
 from marginfit.core.memory import require_memory
 from marginfit.core.progress import Advance, silent
 from marginfit.core.threads import checkpoint, map_tasks, thread_count
-from marginfit.io.parquet import RowGroups, batch_rows
+from marginfit.io.column_store import ColumnStore
+from marginfit.io.parquet import RowGroups
 from marginfit.io.pieces import Batch, Piece, Plan, Skipped
 
 Result = TypeVar("Result")
@@ -87,15 +88,18 @@ class _Decoded:
         yield self.batch
 
 
-def within_room(part: Part, room: float, threads: int, *, shared: bool) -> Iterator[Part]:
+def within_room(
+    part: Part, room: float, threads: int, store: ColumnStore, *, shared: bool
+) -> Iterator[Part]:
     """The part, or its batches, so that the threads' Parquet decoders hold at most `room` bytes.
 
     Each thread decodes a part of its own if there is room, unless the decoder is to be `shared`.
     """
     piece, plan = part.piece, part.plan
-    if not isinstance(piece, RowGroups) or piece.n_rows <= batch_rows(plan, part.batch_bytes):
+    if not isinstance(piece, RowGroups) or piece.n_rows <= piece.batch_rows(plan, part.batch_bytes):
         yield part
         return
+    piece = replace(piece, store=store)
     paging, row_bytes = piece.paging_bytes(plan), 8 * len(plan)
     whole = row_bytes * piece.n_rows if len(piece.groups) == 1 else inf
     if not shared and min(whole, paging) <= min(room / threads, _OWN_DECODER_BYTES):

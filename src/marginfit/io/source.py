@@ -9,6 +9,7 @@ from marginfit.core.memory import require_memory
 from marginfit.core.pipeline import RunningTotal, reduce_in_order
 from marginfit.core.progress import Advance, silent
 from marginfit.core.threads import thread_count
+from marginfit.io.column_store import ColumnStore
 from marginfit.io.formats import TableColumns
 from marginfit.io.options import ReadOptions
 from marginfit.io.parts import Names, Part, read_ahead, reduce_batches, within_room
@@ -77,10 +78,12 @@ class TableSource:
 
     def _local_parts(self, only: Names = None, *, in_turn: bool = False) -> Iterator[Part]:
         threads = min(thread_count(), self.most_threads or thread_count())
+        store = ColumnStore()
         for part in self.parts():
             # A part that is more than one thread's share would leave the others idle.
             is_most = threads * (part.piece.n_rows or 0) > 1.25 * (self.n_rows or float("inf"))
-            yield from within_room(part.only(only), self.room, threads, shared=in_turn or is_most)
+            shared = in_turn or is_most
+            yield from within_room(part.only(only), self.room, threads, store, shared=shared)
 
     def batches(self, only: Names = None) -> Iterator[pa.Table]:
         """A new pass, in order."""

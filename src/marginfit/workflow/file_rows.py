@@ -22,8 +22,8 @@ _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 # What Python and the libraries take before any row is read.
 _BASE_BYTES = 300e6
 _LEAST_BATCH_BYTES = 2**18
-# A table in memory comes with a matrix, folds and predictions.
-_WORKING_COPIES = 3
+# A table in memory comes with its decoder's pages, a matrix, folds and predictions.
+_WORKING_COPIES = 4
 # A batch is held as text, as columns and as a matrix, beside the pages being decoded.
 _THREAD_BATCHES = 8
 _DECODERS_SHARE = 0.6

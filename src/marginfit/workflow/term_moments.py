@@ -109,7 +109,7 @@ class _Terms:
                 self.lost.add(name)
                 return
             self.has_gaps, values = True, np.where(missing, 0.0, values)
-            self.add(Term(name, ""), missing.astype(np.float64))
+            self.add(Term(name, ""), missing.astype(np.float32))
         self.add(Term(name), values)
 
     def add_category(self, name: str, codes: Array, levels: list[str], rows: Counter[str]) -> None:
