@@ -8,8 +8,8 @@ from threadpoolctl import ThreadpoolController
 
 
 @cache
-def _controller() -> Any:
-    return ThreadpoolController().select(user_api="blas")
+def _controller(*apis: str) -> Any:
+    return ThreadpoolController().select(user_api=list(apis))
 
 
 @cache
@@ -17,7 +17,7 @@ def blas_libraries(*, per_thread: bool) -> list[Any]:
     """The BLAS libraries that keep a limit for each thread, or those with one for the process."""
     return [
         library
-        for library in _controller().lib_controllers
+        for library in _controller("blas").lib_controllers
         if per_thread
         == (library.internal_api == "mkl" or getattr(library, "threading_layer", "") == "openmp")
     ]
@@ -29,6 +29,7 @@ def set_limits(chosen: list[Any], limits: list[int]) -> None:
         library.set_num_threads(limit)
     if chosen:
         # threadpoolctl ignores other threads until the one that set a limit leaves such a block.
+        # One over no library does as well, and costs the least.
         with _controller().limit(limits=None):
             pass
 
