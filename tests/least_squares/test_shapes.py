@@ -96,6 +96,13 @@ def test_wide_data_with_many_rows(rng):
     )
 
 
+def test_nonnegative_wide_data_is_fitted_exactly_in_few_rounds(rng):
+    X, y = rng.standard_normal((60, 300)), rng.standard_normal(60)
+    model = mf.LinearRegression(positive=True).fit(X, y)
+    assert model.coef_.min() == 0 and model.certificate_.iterations <= 3
+    assert_allclose(model.predict(X), y, atol=1e-10)
+
+
 def test_products_in_tiles_are_symmetric(rng):
     A = rng.standard_normal((40, 1100))
     products = column_products(A)

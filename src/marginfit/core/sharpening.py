@@ -22,7 +22,17 @@ from marginfit.core.double_double import two_sum
 from marginfit.core.jit import jit
 from marginfit.core.moments import Moments, moments_of, safe_cholesky
 from marginfit.core.short_moments import is_dense_array, quick_moments
-from marginfit.core.simd import LANES, Vector, fma, intrinsic, keep_rolled, load, splat, store
+from marginfit.core.simd import (
+    LANES,
+    Vector,
+    fma,
+    intrinsic,
+    keep_rolled,
+    load,
+    prefetch,
+    splat,
+    store,
+)
 from marginfit.core.types import Array
 
 # A column is weak if the stronger ones leave less than this share of its squares.
@@ -34,6 +44,7 @@ _NOISE = 1e-12
 # Below this share of its column's squares, a remainder's own errors are beyond any resolution.
 _NEGLIGIBLE = 2.0**-60
 _PIECE_VALUES = 2**17
+_AHEAD = 24
 
 
 @intrinsic
@@ -63,6 +74,9 @@ def _add_multiples(values: Array, used: Array, slopes: Array, high: Array, low: 
         for k in range(len(used)):
             keep_rolled()
             value, slope = _load_down(values, top, len(values) - 1, used[k]), splat(slopes[k])
+            if k % 4 == 0:  # Scattered columns of rows in C order defeat the hardware's guesses.
+                for row in range(top + _AHEAD, top + _AHEAD + LANES):
+                    prefetch(values, (row, used[k]))
             product = value * slope
             total, lost = two_sum(total, product)
             errors += lost + fma(value, slope, splat(0.0) - product)

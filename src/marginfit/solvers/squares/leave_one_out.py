@@ -30,6 +30,7 @@ from marginfit.solvers.squares.tall import solve_tall
 from marginfit.solvers.squares.wide import deflated_kernel, solve_wide
 
 _PIECE_VALUES = 2**17
+_SEVERAL_TARGETS = 8
 # Up to this many alphas, inverting a Cholesky factor for each costs less than one decomposition.
 _FEW_ALPHAS = 4
 
@@ -62,14 +63,20 @@ def _piece_residuals(
     unexplained = np.square(U, out=U) @ spectrum.shrinkage
     unexplained *= -weight[:, None]
     unexplained += (1.0 - weight * spectrum.intercept_leverage)[:, None]
-    residuals /= unexplained[:, :, None]
-    squares = weight @ np.square(residuals, out=None if keep else residuals).reshape(n_rows, -1)
+    if keep or n_targets < _SEVERAL_TARGETS:
+        residuals /= unexplained[:, :, None]
+        squares = weight @ np.square(residuals, out=None if keep else residuals).reshape(n_rows, -1)
+    else:  # The divisors, which the targets share, can go with the weights.
+        shares = np.divide(weight, unexplained.T**2, order="C")[:, None]
+        squares = shares @ np.square(residuals, out=residuals).transpose(1, 0, 2)
     return squares.reshape(-1, n_targets), [residuals] if keep else []
 
 
 def _block_residuals(block: Block, spectrum: Spectrum, keep: bool) -> tuple[Array, list[Array]]:
     components = np.ascontiguousarray(spectrum.components().reshape(len(spectrum.V), -1))
-    pieces = block.pieces(max(256, _PIECE_VALUES // max(components.shape)))
+    pieces = block.pieces(
+        max(min(256, 16 + len(components)), _PIECE_VALUES // max(components.shape))
+    )
     return merge_all(_piece_residuals(piece, spectrum, components, keep) for piece in pieces)
 
 

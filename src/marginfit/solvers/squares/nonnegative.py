@@ -13,7 +13,8 @@ from marginfit.core.threads import checkpoint
 from marginfit.core.types import Array
 from marginfit.solvers.squares.problem import EPSILON, SquaresFit
 
-_MOST_GUESSES = 12
+# A guess goes on for at most so many rounds, and frees no column that gains less than this share.
+_MOST_GUESSES, _LEAST_GAIN = 60, 1e-9
 
 
 class Subproblems(NamedTuple):
@@ -36,25 +37,44 @@ class _Point(NamedTuple):
         return self.fit.certificate.objective
 
 
-def guess_free(gram: Array) -> Array | None:
-    """The likely free columns, by block pivoting in float64 on the Gram matrix of [X y]."""
-    matrix, cross = gram[:-1, :-1], gram[-1, :-1]
-    is_free = cross > 0
-    for _ in range(_MOST_GUESSES):
-        (free,) = is_free.nonzero()
-        if not len(free):
-            break
-        rows = matrix[free]
-        factor, failed = lapack.dpotrf(rows[:, free])
+def _positive_slopes(matrix: Array, cross: Array) -> tuple[Array, Array] | None:
+    """Solve, dropping all negative columns at once; return the places left and their slopes."""
+    kept = np.arange(len(cross))
+    while len(kept):
+        factor, failed = lapack.dpotrf(matrix)
         if failed:
-            return None
-        coef = dpotrs(factor, cross[free])[0]
-        wanted = cross > coef @ rows
-        wanted[free] = coef > 0
-        if (wanted == is_free).all():
             break
-        is_free = wanted
-    return is_free
+        if (slopes := dpotrs(factor, cross[kept])[0]).min() > 0:
+            return kept, slopes
+        kept, matrix = kept[slopes > 0], matrix[slopes > 0][:, slopes > 0]
+    return None
+
+
+def guess_free(
+    products: Callable[[Array], Array], descent: Callable[[Array], Array], norms: Array, room: int
+) -> Array:
+    """The likely free columns, of which `room` can be independent, by quick rounds in float64.
+
+    `products` gives the Gram matrix of some columns. Each round frees those that gain most, and
+    fewer after a round that failed to lower the objective.
+    """
+    coef, explained, count = np.zeros(len(norms)), 0.0, len(norms)
+    cross, per_norm = descent(coef), 1.0 / np.where(norms > 0, norms, np.inf)
+    gain = cross * per_norm
+    least = _LEAST_GAIN * np.abs(gain).max()
+    for _ in range(_MOST_GUESSES):
+        (free,), (gaining,) = coef.nonzero(), ((gain > least) & (coef == 0)).nonzero()
+        if (count := min(count, len(gaining), (room - len(free) + 1) // 2)) <= 0:
+            break
+        tried = np.concatenate((free, gaining[np.argsort(-gain[gaining])[:count]]))
+        found = _positive_slopes(products(tried), cross[tried])
+        if found is None or (better := found[1] @ cross[tried[found[0]]]) <= explained:
+            count //= 2
+            continue
+        coef[:], explained, count = 0.0, better, 4 * count
+        coef[tried[found[0]]] = found[1]
+        gain = descent(coef) * per_norm
+    return coef > 0
 
 
 def _solve_on(sub: Subproblems, is_free: Array) -> _Point:

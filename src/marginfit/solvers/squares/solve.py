@@ -6,20 +6,19 @@ from typing import cast
 
 import numpy as np
 
-from marginfit.core import double_double as dd
 from marginfit.core.design import ArrayDesign, Design
 from marginfit.core.memory import require_memory
 from marginfit.core.moments import Moments
-from marginfit.core.products import linear_predictions
 from marginfit.core.progress import Advance, silent
 from marginfit.core.sharpening import precise_moments
-from marginfit.core.threads import blas_for, serial_blas
+from marginfit.core.threads import blas_for, serial_blas, thread_count
 from marginfit.core.types import Array
 from marginfit.solvers.squares.centred_sparse import centre
 from marginfit.solvers.squares.factor import factorise, penalised_gram
 from marginfit.solvers.squares.iterative import solve_iteratively
-from marginfit.solvers.squares.nonnegative import Subproblems, guess_free, solve_nonnegative
+from marginfit.solvers.squares.nonnegative import solve_nonnegative
 from marginfit.solvers.squares.problem import Squares, SquaresFit, stack_fits
+from marginfit.solvers.squares.subproblems import array_subproblems, moment_subproblems
 from marginfit.solvers.squares.tall import solve_moments, solve_tall
 from marginfit.solvers.squares.targets import has_many_targets
 from marginfit.solvers.squares.wide import solve_wide
@@ -43,8 +42,14 @@ def factor_size(design: Design) -> int:
 
 
 def blas_for_design(design: Design) -> AbstractContextManager[None]:
-    """The BLAS threading that suits a fit: products with many targets go to the pool as well."""
-    return serial_blas() if has_many_targets(design) else blas_for(factor_size(design))
+    """The BLAS threading that suits a fit.
+
+    Products with many targets go to the pool. So do those of wide rows, before and after the
+    factor, and on few cores BLAS threads that spin after it cost more than they saved.
+    """
+    size = factor_size(design)
+    shares_cores = is_wide(design) and _FEW_COLUMNS < size < 2500 and thread_count() <= 4
+    return serial_blas() if shares_cores or has_many_targets(design) else blas_for(size)
 
 
 def suits_moments(design: Design) -> bool:
@@ -87,44 +92,12 @@ def _solve_sparse(design: ArrayDesign, problem: Squares, advance: Advance) -> Sq
     return fit if fit.certificate.converged and knows_rank else _solve_directly(design, problem)
 
 
-def _moment_subproblems(moments: Moments, problem: Squares, target: int) -> Subproblems:
-    n_columns, only = moments.n_columns, np.array([target])
-    own = moments.select(np.arange(n_columns), only) if moments.n_targets > 1 else moments
-    gram, _ = penalised_gram(own, problem.alpha, problem.fit_intercept)
-    return Subproblems(
-        lambda columns: solve_moments(moments.select(columns, only), problem),
-        lambda coef: dd.product(dd.widen(np.append(-coef, 1.0)[None]), gram)[0, 0, :-1],
-        np.sqrt(np.abs(gram[0].diagonal()[:-1])),
-        float(gram[0, -1, -1]),
-        float(own.mean[-1]) if problem.fit_intercept else 0.0,
-        guess_free(gram[0]),
-    )
-
-
-def _array_subproblems(design: ArrayDesign, problem: Squares) -> Subproblems:
-    rows = centre(design, problem.fit_intercept)
-    X = design.by_columns
-    rows.pull_back(rows.targets)  # Measures the columns.
-
-    def descent(coef: Array) -> Array:
-        fitted = linear_predictions(rows.design.X, coef, -(coef @ rows.mean)) * rows.root
-        return rows.slopes(rows.targets - fitted)[0] - problem.alpha * coef
-
-    return Subproblems(
-        lambda columns: solve_squares(ArrayDesign(X[:, columns], design.y, design.weight), problem),
-        descent,
-        np.sqrt(rows.squares + problem.alpha),
-        float(rows.null_objectives[0]),
-        float(rows.target_mean[0]),
-    )
-
-
 def solve_from_moments(moments: Moments, problem: Squares) -> SquaresFit:
     """Solve any `Squares` problem from precise moments."""
     if not problem.positive:
         return solve_moments(moments, problem)
     free = problem._replace(positive=False)
-    subs = (_moment_subproblems(moments, free, target) for target in range(moments.n_targets))
+    subs = (moment_subproblems(moments, free, target) for target in range(moments.n_targets))
     return replace(stack_fits([solve_nonnegative(sub) for sub in subs]), moments=moments)
 
 
@@ -168,7 +141,9 @@ def solve_squares(design: Design, problem: Squares, advance: Advance = silent) -
     if isinstance(design, ArrayDesign) and not suits_moments(design):
         free = problem._replace(positive=False)
         designs = (design.with_targets(slice(t, t + 1)) for t in range(design.n_targets))
-        return stack_fits([solve_nonnegative(_array_subproblems(d, free)) for d in designs])
+        return stack_fits(
+            [solve_nonnegative(array_subproblems(d, free, solve_squares)) for d in designs]
+        )
     return solve_from_moments(precise_moments(design), problem)
 
 
