@@ -104,7 +104,8 @@ class Kernel:
         shifted_down = self.kind == "poly" and self.coef0 < 0 and self.degree > 1
         gram.definite = not (self.kind == "sigmoid" or shifted_down)
         # Reading is quick while the matrix stays in the processor's cache.
-        pays = gram.cost > 400 or (reused and (gram.cost > 100 or n_rows <= 1500))
+        dear = gram.cost > (100 if reused or n_rows <= 800 else 400)
+        pays = dear or (reused and n_rows <= 1500)
         if pays and 8 * n_rows**2 <= cache_bytes:
             stored = StoredGram(gram.square(np.arange(n_rows)))
             stored.definite, stored.bounded = gram.definite, gram.bounded

@@ -1,6 +1,7 @@
 """From rows of X to the scaled, centred points that the compiled kernel loop reads."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from marginfit.core.kernel_sweep import (
     TANH,
     Points,
 )
+from marginfit.core.threads import interruptibly
 from marginfit.core.types import Array, Matrix
 
 _LOG2_E = math.log2(math.e)
@@ -27,6 +29,8 @@ _LARGE_SQUARE = 1e4
 _MOST_LARGE_COLUMNS = 256
 # The time that a stored sparse value and an activation take, in dense columns.
 _STORED_COST, _ACTIVATION_COST = 1.7, 12.0
+# Writing a value to fresh memory takes as long as this much arithmetic.
+_COPY_FLOPS = 200
 _NO_INDICES = np.empty(0, np.int32)
 _NO_VALUES = np.empty(0)
 
@@ -135,7 +139,8 @@ class Layout:
         if self.dense_columns is None:
             dense = X if isinstance(X, np.ndarray) else X.toarray()
             origin = 0.0 if self.centre is None else self.centre
-            dense = np.subtract(dense, origin, dtype=np.float64, order="C")
+            centre = partial(np.subtract, dense, origin, dtype=np.float64, order="C")
+            dense = interruptibly(centre, _COPY_FLOPS * dense.size)
             values, indices, pointers = _NO_VALUES, _NO_INDICES, np.zeros(n_rows + 1, np.int64)
             terms = np.zeros(n_rows)
         else:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 
@@ -18,6 +17,7 @@ from marginfit.estimators.kernel_base import KernelMachine, Training
 from marginfit.estimators.margin import MarginMixin, one_against_one
 from marginfit.estimators.parameters import check_choice, check_flag, check_number
 from marginfit.estimators.partitions import over_partitions
+from marginfit.estimators.scoring import Classifier
 from marginfit.estimators.votes import Votes, fit_temperature
 from marginfit.solvers.kernel.dual import Stopping
 from marginfit.solvers.kernel.machine import Machine, Task, Trainer
@@ -29,7 +29,7 @@ def _has_probability(classifier: Any) -> bool:
     return True
 
 
-class KernelClassifier(MarginMixin, ClassifierMixin, KernelMachine):
+class KernelClassifier(MarginMixin, Classifier, KernelMachine):
     """A kernel machine for each pair of classes, and their vote."""
 
     class_weight: Any

@@ -2,17 +2,16 @@
 
 from typing import Any, Self
 
-from sklearn.base import RegressorMixin
-
 from marginfit.core.inputs import as_design
 from marginfit.core.types import Array
 from marginfit.estimators.kernel_base import KernelMachine, Training
 from marginfit.estimators.margin import TubeMixin
 from marginfit.estimators.parameters import check_number
 from marginfit.estimators.partitions import over_partitions
+from marginfit.estimators.scoring import Regressor
 
 
-class KernelRegressor(TubeMixin, RegressorMixin, KernelMachine):
+class KernelRegressor(TubeMixin, Regressor, KernelMachine):
     """A kernel machine with the ε-insensitive loss."""
 
     def _prepare(self, X: Any, y: Any, sample_weight: Any) -> Training:

@@ -43,7 +43,8 @@ _GAIN_PER_ROUND, _SETTLED_GAP = 100.0, 0.1
 _FIRST_SWEEPS, _SWEEPS_PER_ROUND = 4, 60
 # Rows further than this from moving, in units of the margin, never join a later round.
 _FURTHEST = 0.25
-_VALUES_PER_CALL = 2**28
+# A visit to a row far out of cache costs as much as this many values.
+_VALUES_PER_CALL, _VISIT_COST = 2**27, 100
 
 
 def prepare(design: ArrayDesign, survey: Survey) -> ArrayDesign:
@@ -89,7 +90,9 @@ class _Descent:
         self.least_level = (
             2 * (1.0 if squared else self.unit) / (C * survey.weight / survey.n_weighted)
         )
-        self.most_visits = max(1, _VALUES_PER_CALL * design.n_rows // max(design.X.size, 1))
+        self.most_visits = max(
+            1, _VALUES_PER_CALL // (design.X.size // design.n_rows + _VISIT_COST)
+        )
         self.seed = np.ones(1, np.uint64)
 
     def resume(self, start: MarginSolution, intercept: float) -> None:

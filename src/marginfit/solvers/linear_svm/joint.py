@@ -37,7 +37,7 @@ from marginfit.solvers.margin_problem import (
 _MOST_NEWTON_SLOPES = 5000
 # Descent gives up after this many passes without halving the gap, or sooner if Newton is cheap.
 _MOST_PATIENCE, _NEWTON_PATIENCE = 5000.0, 100
-_PASSES_PER_ROUND, _WORK_PER_CALL, _GAIN_PER_ROUND = 20, 2**28, 30.0
+_PASSES_PER_ROUND, _WORK_PER_CALL, _GAIN_PER_ROUND = 20, 2**27, 30.0
 # The Lagrangian's stiffness, as a multiple of C: its growth at each new centre, and its limit.
 _GROWTH, _TOP_STIFFNESS = 4.0, 1e7
 
