@@ -219,10 +219,8 @@ CASES = {
     "inspect, 200,000-row frame": partial(inspection, 200_000),
     "predict, 1,000,000-row frame": partial(predictions, 1_000_000),
     "predict, one row": partial(predictions, 1),
-    **{
-        f"marginfit {name}, {size} CSV": partial(command, name, n_rows)
-        for size, n_rows in {"500-row": 500, "200 MB": 920_000}.items()
-        for name in SCRIPTS
-    },
+    **{f"marginfit {name}, 500-row CSV": partial(command, name, 500) for name in SCRIPTS},
+    "marginfit fit, 200 MB CSV": partial(command, "fit", 920_000),
+    "marginfit predict, 200 MB CSV": partial(command, "predict", 920_000),
     "marginfit --help": lambda: Case(process(MARGINFIT, "--help"), {}),
 }

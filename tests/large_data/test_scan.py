@@ -102,6 +102,12 @@ def test_levels_are_found_without_reading_the_numbers(tmp_path):
         mf.Ridge().fit(rows)
 
 
+def test_levels_come_from_the_names_of_folders_too(frame, tmp_path):
+    frame[["a", "kind", "y"]].to_parquet(tmp_path, partition_cols=["kind"], index=False)
+    expected = mf.Ridge().fit(indicators(frame).drop(columns=NUMBERS[1:]), frame["y"])
+    assert_allclose(mf.Ridge().fit(mf.scan(tmp_path, "y")).coef_, expected.coef_, rtol=1e-9)
+
+
 def test_correlation_and_collinearity(folders, frame):
     rows = mf.scan(folders["parquet"], features=NUMBERS)
     assert_allclose(mf.pearson(rows).statistic, frame[NUMBERS].corr(), atol=1e-10)

@@ -22,7 +22,7 @@ from marginfit.core.errors import InputError
 
 _USER_ERROR = 2
 _INTERRUPTED = 130
-_OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 # Typer exports only this subclass of the error that its parser raises.
 _UsageError: Any = typer.BadParameter.__base__
 

@@ -89,5 +89,7 @@ def sample_rows(
     share = _MARGIN * size / n_usable
     while drawn is None or len(drawn) < size:
         drawn = rows.reduce(draw, row_filter, Sampling(size, share))
+        if share >= 1:
+            break
         share *= 2
     return drawn.trimmed(size).tables[0]
