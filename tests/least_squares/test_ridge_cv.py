@@ -35,6 +35,14 @@ def test_leave_one_out_equals_refitting(scale, n_columns, convert, fit_intercept
         assert model.cv_results_[row, index] == pytest.approx(X[row] @ coef + intercept, rel=1e-6)
 
 
+@pytest.mark.parametrize("n_columns", [6, 7, 12])
+def test_leave_one_out_where_a_slight_penalty_fits_every_row(n_columns):
+    X, y, _ = problem(7, n_columns)
+    model = mf.RidgeCV([1e-13], scoring="r2", store_cv_results=True).fit(X, y)
+    coef, intercept = exact_ridge(X[1:], y[1:], 1e-13, np.ones(6), True)
+    assert model.cv_results_[0, 0] == pytest.approx(X[0] @ coef + intercept, rel=1e-9)
+
+
 @pytest.mark.parametrize("shape", [(80, 6), (20, 70)])
 @pytest.mark.parametrize("scoring", [None, "neg_mean_absolute_error"])
 @pytest.mark.parametrize(("n_targets", "each"), [(None, False), (3, False), (3, True), (140, True)])

@@ -25,7 +25,7 @@ from marginfit.solvers.squares.ridge_path import (
     row_spectrum,
     wide_path,
 )
-from marginfit.solvers.squares.solve import factor_size, is_wide
+from marginfit.solvers.squares.solve import factor_size
 from marginfit.solvers.squares.tall import solve_tall
 from marginfit.solvers.squares.wide import deflated_kernel, solve_wide
 
@@ -149,6 +149,7 @@ def leave_one_out(design: Design, alphas: Array, fit_intercept: bool, keep: bool
         "Exact leave-one-out",
         "Use k folds, such as cv=5.",
     )
-    if isinstance(design, ArrayDesign) and is_wide(design):
+    # Even with few columns: 1 - leverage cancels where a slight penalty fits every row.
+    if isinstance(design, ArrayDesign) and design.n_columns + fit_intercept >= design.n_rows:
         return _wide(design, alphas, fit_intercept, keep)
     return _tall(design, alphas, fit_intercept, keep)
