@@ -27,9 +27,13 @@ _ALWAYS_PAYS = 450  # Up to here, the whole Gram matrix costs less than a few ch
 _SMALL_GRAM = 1000
 _WIDEST_GRAM = 5000
 _POINTS_PER_REPORT = 25
-# For one alpha, dense and sparse: the columns between which either form of problem can be the
-# cheaper, and the share of columns that want to move at the start from which it is the moments.
-_UNDECIDED = {False: (range(120, 1000), 0.5), True: (range(48, 500), 0.15)}
+# For one alpha, by storage: the columns between which either form of problem can be the cheaper,
+# and the share of columns that want to move at the start from which it is the moments.
+_UNDECIDED = {
+    "dense": (range(120, 1000), 0.5),
+    "csr": (range(48, 500), 0.15),
+    "csc": (range(48, 500), 0.5),
+}
 
 
 class Problem(ABC):
@@ -227,7 +231,7 @@ def problems_at(design: Design, centred: bool, penalty: Penalty, alpha: float) -
     """`problems_of` for one alpha, whose size tells how much of the Gram matrix will be needed."""
     if not isinstance(design, ArrayDesign) or design.n_targets > 1:
         return problems_of(design, centred, 1)
-    widths, share = _UNDECIDED[design.is_sparse]
+    widths, share = _UNDECIDED[design.X.format if design.is_sparse else "dense"]
     if design.n_columns not in widths or design.n_columns > design.n_rows:
         return problems_of(design, centred, 1)
     (problem,) = problems_from_columns(design, design.weight, centred)
