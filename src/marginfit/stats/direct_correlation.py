@@ -1,5 +1,7 @@
 """Pearson's coefficients of an array whose values are all present and of ordinary size."""
 
+from contextlib import nullcontext
+
 import numpy as np
 
 from marginfit.core.column_sums import column_sums
@@ -8,6 +10,7 @@ from marginfit.core.jit import jit
 from marginfit.core.memory import require_memory
 from marginfit.core.products import column_products
 from marginfit.core.short_moments import central_values, is_short
+from marginfit.core.threads import serial_blas
 from marginfit.core.types import Array
 
 # Squares of smaller or larger values lose digits or overflow.
@@ -46,10 +49,12 @@ def _matrix(design: ArrayDesign) -> Array | None:
     X, size = design.X, design.n_columns
     job = f"The correlations of {size:,} columns"
     require_memory(8 * (size**2 + X.size), job, "Use fewer columns.")
-    shifted = X - central_values(X, None)
     # A brief product ends before the pool has started, and threaded BLAS serves it better.
-    products = shifted.T @ shifted if X.size * size < _POOLED_WORK else column_products(shifted)
-    totals = np.ones(len(X)) @ shifted
+    is_pooled = X.size * size >= _POOLED_WORK
+    with serial_blas() if is_pooled else nullcontext():
+        shifted = X - central_values(X, None)
+        products = column_products(shifted) if is_pooled else shifted.T @ shifted
+        totals = np.ones(len(X)) @ shifted
     return products if _normalise(products, shifted, totals) else None
 
 
