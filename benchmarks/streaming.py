@@ -8,6 +8,7 @@ import argparse
 import multiprocessing
 import os
 import re
+import resource
 import shutil
 import subprocess
 import sys
@@ -92,14 +93,14 @@ PROCESSES = {
 
 
 def measure(name, paths, from_disk):
-    """The time of one run, and this process's peak resident bytes so far."""
+    """The time of one run, and the peak resident bytes so far of this process or its child."""
     for path in paths if from_disk else ():
         with open(path, "rb") as file:
             os.fsync(file.fileno())
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     seconds, _ = time_once(lambda: (READERS | FITS | PROCESSES)[name](paths))
     peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-    return seconds, 1024 * int(peak[1])
+    return seconds, 1024 * max(int(peak[1]), resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 
 
 def compare(names, paths, rounds, from_disk):
@@ -118,10 +119,8 @@ def compare(names, paths, rounds, from_disk):
 def describe(results):
     reading = min(seconds for name, (seconds, _) in results.items() if name in READERS)
     for name, (seconds, peak) in results.items():
-        if name in PROCESSES:
-            yield f"{seconds:.2f} s, {results['reading script'][0] / seconds:.0%}"
-        else:
-            yield f"{seconds:.2f} s, {reading / seconds:.0%}, {peak / 1e6:.0f} MB"
+        least = results["reading script"][0] if name in PROCESSES else reading
+        yield f"{seconds:.2f} s, {least / seconds:.0%}, {peak / 1e6:.0f} MB"
 
 
 def main():

@@ -77,7 +77,7 @@ def _compiler(**options: Any) -> Callable[[Function], Function]:
         except RuntimeError:  # No writable cache folder: compile in each process.
             kernel = numba.njit(**settings)(function)
         if is_jitted(kernel):
-            kernel.compile = partial(_compile_aside, kernel.compile)
+            kernel.compile = partial(_compile_aside, kernel.compile)  # type: ignore[method-assign]
         return cast(Function, kernel)
 
     return decorate

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import MultiOutputMixin, RegressorMixin, clone
+from sklearn.base import MultiOutputMixin, clone
 
 from marginfit.core.design import ArrayDesign, Block, Design
 from marginfit.core.errors import InputError
@@ -20,6 +20,7 @@ from marginfit.estimators.linear import LinearRegressor
 from marginfit.estimators.parameters import check_count, check_flag, check_jobs
 from marginfit.estimators.partitions import over_partitions
 from marginfit.estimators.polynomial_terms import Expansion, PolynomialTerms
+from marginfit.estimators.scoring import Regressor
 from marginfit.estimators.squares import warn_of_dependence
 from marginfit.stats.estimable import Estimable
 from marginfit.stats.render import name_list
@@ -32,7 +33,7 @@ def _predictions(block: Block, stable: Array) -> list[Array]:
     return [block.X @ stable[:, 1:].T + stable[:, 0]]
 
 
-class PolynomialModel(MultiOutputMixin, RegressorMixin, InferenceMixin):
+class PolynomialModel(MultiOutputMixin, Regressor, InferenceMixin):
     """What `PolynomialRegression` and its cross-validated form share."""
 
     estimator: Any

@@ -62,8 +62,8 @@ class DescentState:
     @property
     def is_writable(self) -> bool:
         """False where the state comes from a memory-mapped file."""
-        arrays = self.walk and self.walk.cells, self.sums and self.sums.table
-        return all(array is None or array.flags.writeable for array in arrays)
+        can_walk = self.walk is None or self.walk.cells.flags.writeable
+        return can_walk and (self.sums is None or self.sums.table.flags.writeable)
 
     def keep(self, walk: Walk | None, problem: Problem, plan: Plan, *models: Array) -> None:
         """Remember a walk that has led to `models`."""
