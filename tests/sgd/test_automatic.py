@@ -208,3 +208,12 @@ def test_a_fixed_number_of_epochs_keeps_making_progress():
     y = X[:, :5].sum(axis=1) + rng.standard_normal(300)
     model = mf.SGDRegressor(max_iter=1000, tol=None, random_state=0).fit(X, y)
     assert ridge_excess(model, X, y) < 0.01
+
+
+def test_a_fit_that_is_still_falling_does_not_stop():
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        X = rng.standard_normal((1500, 120)) + rng.standard_normal((1500, 1))
+        y = X @ rng.standard_normal(120) + 3 * rng.standard_normal(1500)
+        loss = mf.SGDRegressor(n_iter_no_change=2, random_state=seed).fit(X, y).history_.loss
+        assert loss[-2] - loss[-1] <= 1e-3 * loss[-1]

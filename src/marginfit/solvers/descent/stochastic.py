@@ -111,7 +111,14 @@ class Epochs:
             monitor.end_epoch(coef, intercept, objective, sizes)
             for k in monitor.active.tolist():
                 noise, progress = running[k] - losses[k], previous[k] - objective[k]
-                if monitor.training[k].stale:
+                own = monitor.training[k]
+                if (
+                    own.stale >= monitor.plan.patience
+                    and is_judged
+                    and progress > own.tol * objective[k]
+                ):
+                    own.stale -= 1  # It has yet to regain its best, but it is on its way.
+                elif own.stale:
                     may_grow[k] = False
                     sizes[k] = max(_SHRINK * sizes[k], min(sizes[k], shortest))
                 elif may_grow[k] and epoch > 0 and noise < _NOISE_PER_PROGRESS * progress:
