@@ -211,6 +211,7 @@ def test_selectors_keep_a_strong_negative_correlation(correlate):
     assert SelectKBest(correlate, k=1).fit(X, y).get_support(indices=True).tolist() == [3]
     selector = SelectFdr(lambda X, y: correlate(X, y).scores, alpha=1e-3).fit(X, y)
     assert selector.get_support(indices=True).tolist() == [1, 3]
+    assert np.asarray(correlate(np.column_stack([X, y])))[3, 4] < -0.9
 
 
 @both

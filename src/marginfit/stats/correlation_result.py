@@ -28,8 +28,8 @@ class Interval(NamedTuple):
 class Correlation(Rendered):
     """Correlation coefficients: a matrix, one for each column against y, or a single number.
 
-    It unpacks as `statistic, pvalue`. Converted to an array, as `SelectKBest` does with the
-    result of its score function, it gives the coefficients' sizes, without their signs.
+    It unpacks as `statistic, pvalue`. As an array it is `statistic`, except that the columns'
+    coefficients against y lose their signs, since `SelectKBest` ranks by that array.
 
     Attributes
     ----------
@@ -80,7 +80,8 @@ class Correlation(Rendered):
         return np.abs(self.statistic), self.pvalue
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.asarray(np.abs(self.statistic), dtype)
+        is_scores = np.ndim(self.statistic) == 1
+        return np.array(np.abs(self.statistic) if is_scores else self.statistic, dtype)
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.statistic, self.pvalue))
