@@ -91,6 +91,7 @@ def test_wide_data(rng, flaw, convert, alpha):
     X, y, weight = rng.standard_normal((12, 70)), rng.standard_normal(12), rng.uniform(0.5, 2, 12)
     if flaw == "repeated row":
         X[1] = X[0]
+    X[:, 5] = 0.0
     X[:, 3] *= {"price": 1e5, "nanoseconds": 1e15}.get(flaw, 1)
     X[:, 3] += {"timestamp": 1.7e9, "nanoseconds": 1.7e18}.get(flaw, 0)
     model = mf.Ridge(alpha).fit(convert(X), y, weight)

@@ -75,7 +75,7 @@ def row_space(rows: Centred) -> tuple[Array, Array]:
     if not len(varying):
         return np.zeros((rows.n_columns, 1)), np.zeros((rows.n_rows, 1))
     right, values, _ = lapack.svd((A[:, varying] / scale[varying]).T)
-    blur = np.linalg.norm(right * (noise / scale)[varying, None], axis=0)
+    blur = np.linalg.norm(right * (noise[varying] / scale[varying])[:, None], axis=0)
     spanned = right[:, values > np.maximum(blur, 2.0**-46 * values[0])] * scale[varying, None]
     basis = np.zeros((rows.n_columns, spanned.shape[1]))
     basis[varying] = _orthonormal(spanned, pivoting=True)
