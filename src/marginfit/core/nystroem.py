@@ -6,15 +6,16 @@ import numpy as np
 from scipy import sparse
 
 from marginfit.core import lapack
-from marginfit.core.design import Block, Design
+from marginfit.core.design import Block, Design, row_slice
 from marginfit.core.kernel import Kernel
 from marginfit.core.memory import require_memory
-from marginfit.core.threads import interruptibly
+from marginfit.core.threads import interruptibly, split_range
 from marginfit.core.types import Array, Matrix
 
 # Directions below the first share of the largest are rounding; negative ones beyond the second
 # are not.
 _LEAST_SHARE, _NEGATIVE = 1e-10, 1e-6
+_PIECE_VALUES = 2**21
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,16 @@ class NystroemMap:
 
     def features(self, X: Matrix) -> Array:
         """The map of each row."""
-        return self.kernel.against(self.landmarks).product(X, self.projection)
+        basis, out = (
+            self.kernel.against(self.landmarks),
+            np.empty((X.shape[0], self.projection.shape[1])),
+        )
+        if out.size <= _PIECE_VALUES:
+            return basis.product(X, self.projection)
+        # A product joins its tiles at the end, and so holds its result twice.
+        for rows in split_range(len(out), -(-out.size // _PIECE_VALUES)):
+            out[rows] = basis.product(row_slice(X, rows), self.projection)
+        return out
 
     def __call__(self, block: Block) -> Block:
         if block.weight is None or block.weight.all():
