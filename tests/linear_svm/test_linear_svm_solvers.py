@@ -117,7 +117,7 @@ def test_wide_data_is_solved_by_descent(model, density, fit_intercept, true_gap)
 @each_l2_model
 @pytest.mark.parametrize("direct_rows", [3000, 0])
 def test_newton_takes_over_on_wide_data(model, direct_rows, monkeypatch, true_gap):
-    monkeypatch.setattr(choice, "_MOST_PATIENCE", 0.0)
+    monkeypatch.setattr(choice, "_WIDE_PATIENCE", 0.0)
     monkeypatch.setattr(wide, "_MOST_DIRECT_ROWS", direct_rows)
     X, y, weight = sample(model, 80, 2600, 0.004)
     X = sparse.hstack([X, 1e6 + 1e4 * np.random.default_rng(1).random((80, 1))], format="csr")

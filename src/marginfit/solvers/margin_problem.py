@@ -36,3 +36,4 @@ class MarginSolution(NamedTuple):
     support: Array  # The rows whose dual variable is not zero, in rising order.
     dual_coef: Array  # Their signed variables: at the optimum, coef = dual_coef @ X[support].
     stiffness: float = 0.0  # Where Newton's method ended, for a warm start to resume from.
+    least_stiffness: float = 0.0  # For a start that is known to be near: where to begin.

@@ -1,28 +1,37 @@
 """A Gram update and a Cholesky solve that share one register-blocked product.
 
-They can be called from compiled loops, which BLAS and LAPACK cannot at a small cost. Matrices
+On small matrices they beat BLAS and LAPACK, and no pivot can make them fail. Matrices
 are `padded` with zeros, and only their upper triangles mean anything.
 """
 
+from functools import partial
+
 import numpy as np
 
+from marginfit.core.blas import at, routine
 from marginfit.core.compile_hints import keep_small
 from marginfit.core.jit import inner, jit, jit_fast
 from marginfit.core.simd import LANES, load, mul_add, splat, store
-from marginfit.core.threads import checkpoint
+from marginfit.core.threads import checkpoint, map_tasks, use_threads
 from marginfit.core.types import Array
 
 _SPAN = 2 * LANES
 PANEL_ROWS = 64
+# A strip's part of a panel stays in cache, and so many strips are worth a second thread.
+_STRIP_ROWS, _POOLED_STRIPS = 64, 4
+# From this size on, BLAS's packing of the panel pays.
+_BLAS_SIZE = 1100
 # A pivot below this share of its diagonal entry is rounding noise.
 _SMALLEST_PIVOT = 1e-14
 # This share of the diagonal is added, so that rounding seldom leaves the matrix indefinite.
 _DAMPING = 2e-15
+_gemm = routine("dgemm", "NT")
 
 
 def padded(size: int) -> int:
     """The width at which `size` columns are stored."""
-    return -(-size // _SPAN) * _SPAN
+    width = -(-size // _SPAN) * _SPAN
+    return width if width % 128 else width + _SPAN  # Or a column would share few cache sets.
 
 
 @inner
@@ -60,7 +69,7 @@ def _combine(matrix: Array, row: int, kept: float, other: int, factor: float) ->
 
 @jit
 def factorise_panel(matrix: Array, floors: Array, top: int) -> None:
-    """Carry the factorisation RᵀR through the `PANEL_ROWS` rows from `top`, in place.
+    """Factorise the `PANEL_ROWS` rows from `top` in place, once earlier ones are taken out.
 
     No pivot is taken below its floor, so the factor is positive definite whatever is given.
     """
@@ -75,8 +84,18 @@ def factorise_panel(matrix: Array, floors: Array, top: int) -> None:
             root = np.sqrt(max(matrix[row, row], floors[row]))
             _combine(matrix, row, 1 / root, row, 0.0)
             matrix[row, row] = root
-    if bottom < size:
-        add_products(matrix[top:bottom], bottom, size, -1.0, matrix)
+
+
+@jit
+def _update_strip(matrix: Array, top: int, size: int, first: int) -> None:
+    """Take the factorised panel at `top` out of the `_STRIP_ROWS` rows from `first`."""
+    last, width = min(first + _STRIP_ROWS, size), matrix.shape[1]
+    if size < _BLAS_SIZE:
+        add_products(matrix[top : top + PANEL_ROWS], first, last, -1.0, matrix)
+    else:
+        panel, strip = at(matrix, (top, first)), at(matrix, (first, first))
+        shape = size - first, last - first, PANEL_ROWS
+        _gemm(*shape, -1.0, panel, width, panel, width, 1.0, strip, width)
 
 
 @jit
@@ -112,3 +131,6 @@ def factorise(gram: Array, scale: float, ridge: Array, factor: Array) -> None:
     for top in range(0, len(ridge), PANEL_ROWS):
         checkpoint()
         factorise_panel(factor, floors, top)
+        strips = range(top + PANEL_ROWS, len(ridge), _STRIP_ROWS)
+        with use_threads(1 if len(strips) < _POOLED_STRIPS else None):
+            map_tasks(partial(_update_strip, factor, top, len(ridge)), strips)

@@ -11,18 +11,17 @@ from marginfit.core.design import ArrayDesign, Design
 from marginfit.core.progress import Advance
 from marginfit.solvers.linear_svm.descent import prepare, solve_descent
 from marginfit.solvers.linear_svm.l1_descent import solve_l1_by_descent
-from marginfit.solvers.linear_svm.narrowing import (
-    RowSpace,
-)
+from marginfit.solvers.linear_svm.narrowing import RowSpace
 from marginfit.solvers.linear_svm.newton import MOST_GRAM_COLUMNS, is_small, solve_newton
 from marginfit.solvers.linear_svm.survey import Survey, survey_design
 from marginfit.solvers.margin_problem import MarginProblem, MarginSolution
 
 # Costs are counted in passes over X. Descent is tried first where Newton's factorisations
 # would cost more than it usually needs, and may spend a share of that on halving its gap.
-_USUAL_DESCENT, _PATIENCE_SHARE, _MOST_PATIENCE = 300.0, 0.05, 300.0
+_USUAL_DESCENT, _PATIENCE_SHARE, _WIDE_PATIENCE = 300.0, 0.05, 300.0
 # Descent needs fewer passes where C‖x‖² is small: so many, and so many for each unit of that.
 _EASY_DESCENT, _PASSES_IF_SQUARED, _PASSES_IF_NOT = 50.0, 15.0, 40.0
+_NEAR_GAP, _BAND_PER_ROOT_GAP = 1e-3, 0.05
 # With the L1 penalty, descent beats Newton's steps below this many rows for each column, and on
 # small inputs. Its copy of dense rows is bounded.
 _L1_ROWS_PER_COLUMN, _L1_SMALL_VALUES, _L1_MOST_DENSE_VALUES = 50, 2**16, 2**22
@@ -58,6 +57,21 @@ def _descent_passes(survey: Survey, problem: MarginProblem) -> float:
     return min(_USUAL_DESCENT, _EASY_DESCENT + rate * hardness)
 
 
+def _for_newton(
+    tried: MarginSolution, survey: Survey, problem: MarginProblem
+) -> MarginSolution | None:
+    """What descent reached, as a start whose smoothing costs about as much as its gap."""
+    gap = tried.certificate.gap or 0.0
+    if not gap < 0.5:
+        return None
+    if problem.squared or np.isinf(problem.C) or not 0 < gap < _NEAR_GAP:
+        return tried
+    band = (
+        _BAND_PER_ROOT_GAP * gap**0.5 * ((problem.positive is None and survey.target_spread) or 1.0)
+    )
+    return tried._replace(least_stiffness=problem.C / band)
+
+
 def _handed_over(
     tried: MarginSolution, max_iter: int | None, finish: Callable[[int | None], MarginSolution]
 ) -> MarginSolution:
@@ -84,11 +98,12 @@ def l2_solver(design: Design, problems: Sequence[MarginProblem], goal: Goal) -> 
         return by_newton
     if (passes := _newton_passes(design, first)) <= _descent_passes(survey, first):
         return by_newton
-    rows, patience = prepare(design, survey), min(_PATIENCE_SHARE * passes, _MOST_PATIENCE)
+    rows = prepare(design, survey)
+    patience = _PATIENCE_SHARE * passes if passes < np.inf else _WIDE_PATIENCE
 
     def by_descent(problem: MarginProblem, start: MarginSolution | None) -> MarginSolution:
         tried = solve_descent(rows, survey, problem, tol, max_iter, start, patience, advance)
-        start = tried if (tried.certificate.gap or 0.0) < 0.5 else None
+        start = _for_newton(tried, survey, problem)
         return _handed_over(tried, max_iter, partial(by_newton, problem, start))
 
     if max_iter is not None or np.isinf(first.C) or not RowSpace.pays(rows, survey, len(problems)):

@@ -32,7 +32,7 @@ from marginfit.solvers.linear_svm.sweeps import (
     primal_loss,
     sweep,
 )
-from marginfit.solvers.margin_problem import MarginProblem, MarginSolution
+from marginfit.solvers.margin_problem import SMALLEST_TOL, MarginProblem, MarginSolution
 
 # A column is heavy above the level of this many typical rows' squared norms. Once scaled, no
 # column exceeds `_HEAVIEST` levels.
@@ -43,6 +43,8 @@ _GAIN_PER_ROUND, _SETTLED_GAP = 100.0, 0.1
 _FIRST_SWEEPS, _SWEEPS_PER_ROUND = 4, 60
 # Rows further than this from moving, in units of the margin, never join a later round.
 _FURTHEST = 0.25
+# With fewer halvings of the gap left than this, each is worth a longer wait.
+_NEAR_HALVINGS = 8.0
 # A visit to a row far out of cache costs as much as this many values.
 _VALUES_PER_CALL, _VISIT_COST = 2**27, 100
 
@@ -196,7 +198,12 @@ def solve_descent(
         advance(0, gap)
         if gap < 0.5 * lowest:
             lowest, waited = gap, 0.0
-        if gap <= tol or not waited <= patience or (max_iter is not None and sweeps >= max_iter):
+        halvings = math.log2(max(gap / max(tol, SMALLEST_TOL), 2.0))
+        if (
+            gap <= tol
+            or not waited <= patience * max(1.0, _NEAR_HALVINGS / halvings)
+            or (max_iter is not None and sweeps >= max_iter)
+        ):
             break
         scale = dual if dual > 0 else primal
         aim = min(gap, 1.0) / _GAIN_PER_ROUND if gap > _SETTLED_GAP else 0.0

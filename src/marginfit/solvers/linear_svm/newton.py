@@ -138,6 +138,7 @@ def _begin(
         points[DIRECTION, -1] = problem.fit_intercept * (
             start.intercept + start.coef @ survey.shift
         )
+        stiffness = max(stiffness, start.least_stiffness)
         if start.stiffness > stiffness:
             state["fallback"], stiffness = stiffness, start.stiffness
     control.set_stiffness(state, stiffness)
