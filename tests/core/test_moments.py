@@ -12,7 +12,7 @@ from marginfit.core.design import ArrayDesign, Block
 from marginfit.core.errors import InputError
 from marginfit.core.folds import InterleavedFolds, split_moments
 from marginfit.core.moments import block_moments, moments_of
-from marginfit.core.products import linear_predictions
+from marginfit.core.products import highest_columns, linear_predictions
 
 
 def scatter(Z, weight):
@@ -82,6 +82,12 @@ def test_predictions_accumulate_in_float64(convert, dtype, n_outputs):
     X, coef = rng.integers(2000, 2026, (30_000, 19)), rng.standard_normal((n_outputs, 19))
     found = linear_predictions(convert(X.astype(dtype)), coef, np.arange(n_outputs))
     assert_allclose(found, X @ coef.T + np.arange(n_outputs), atol=1e-10)
+
+
+@pytest.mark.parametrize("n_columns", [2, 7, 40])
+def test_the_first_of_equal_scores_wins(n_columns):
+    scores = np.random.default_rng(0).integers(-3, 3, (2000, n_columns)).astype(float)
+    assert (highest_columns(scores) == scores.argmax(axis=1)).all()
 
 
 @pytest.mark.parametrize("precision", ["working", "double-double"])

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from marginfit.core.design import row_slice
-from marginfit.core.jit import jit_fast
+from marginfit.core.jit import jit, jit_fast
+from marginfit.core.simd import keep_rolled, maximum
 from marginfit.core.threads import checkpoint, map_tasks, split_range, thread_count
 from marginfit.core.types import Array, Matrix
 
@@ -14,6 +15,7 @@ _SMALL_VALUES = 2**17
 _TASK_VALUES = 2**21
 # With more outputs than this, widening float32 pieces for BLAS beats repeating a product.
 _FEW_OUTPUTS = 3
+_MANY_ROWS, _SHORT_ROW = 1000, 24
 # Multiply-adds: fewer are not worth a second thread, and more would keep Ctrl-C waiting.
 _SERIAL_WORK, _TASK_WORK = 2**24, 2**32
 _TILE_SIDE = 512
@@ -64,6 +66,38 @@ def _dot_sparse(values: Array, columns: Array, pointers: Array, coef: Array, out
             out[row, output] = total
 
 
+@jit_fast
+def _add_to_rows(out: Array, values: Array) -> None:
+    """NumPy's broadcast pays for a call on each row, which is slow for short ones."""
+    for row in range(len(out)):
+        for output in range(len(values)):
+            keep_rolled()
+            out[row, output] += values[output]
+
+
+@jit
+def _write_winners(scores: Array, winners: Array) -> None:
+    for row in range(len(scores)):
+        best, winner, is_later = scores[row, 0], 0, 1
+        for column in range(1, scores.shape[1]):
+            keep_rolled()
+            best = maximum(scores[row, column], best)
+        # By counting, since a branch would be mispredicted.
+        for column in range(scores.shape[1] - 1):
+            keep_rolled()
+            is_later &= scores[row, column] != best
+            winner += is_later
+        winners[row] = winner
+
+
+def highest_columns(scores: Array) -> Array:
+    """`scores.argmax(axis=1)` for finite scores, which NumPy too finds slowly in short rows."""
+    if len(scores) < _MANY_ROWS or scores.shape[1] > _SHORT_ROW:
+        return scores.argmax(axis=1)
+    _write_winners(scores, winners := np.empty(len(scores), np.intp))
+    return winners
+
+
 def _multiply_rows(X: Matrix, rows: slice, coef: Array, out: Array) -> None:
     few = len(coef) <= _FEW_OUTPUTS
     if not isinstance(X, np.ndarray):
@@ -101,7 +135,10 @@ def linear_predictions(X: Matrix, coef: Array, intercept: Array | float) -> Arra
     def predict(rows: slice) -> None:
         with np.errstate(invalid="ignore"):
             _multiply_rows(X, rows, slopes, out[rows])
-            out[rows] += intercept
+            if 1 < len(slopes) <= _SHORT_ROW:
+                _add_to_rows(out[rows], np.full(len(slopes), intercept, np.float64))
+            else:
+                out[rows] += intercept
 
     tasks = 1 if values < 4 * _SMALL_VALUES else 2 + 2 * (values // (2 * _TASK_VALUES))
     map_tasks(predict, split_range(len(out), tasks))

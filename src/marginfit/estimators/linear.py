@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from marginfit.core.certificate import Certificate
 from marginfit.core.design import ArrayDesign
 from marginfit.core.inputs import check_features
-from marginfit.core.products import linear_predictions
+from marginfit.core.products import highest_columns, linear_predictions
 from marginfit.core.threads import use_threads
 from marginfit.core.types import Array
 from marginfit.estimators.partitions import over_partitions
@@ -79,5 +79,5 @@ class LinearClassifier(Classifier, LinearModel):
     def predict(self, X: Any) -> Array:
         """The class with the highest score."""
         scores = self.decision_function(X)
-        winners = (scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(axis=1)
+        winners = (scores > 0).astype(np.intp) if scores.ndim == 1 else highest_columns(scores)
         return self.classes_[winners]

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.optimize import brentq
 
 from marginfit.core.jit import jit
+from marginfit.core.products import highest_columns
 from marginfit.core.types import Array
 from marginfit.solvers.kernel.dual import Stopping
 from marginfit.solvers.kernel.machine import Machine, Task, Trainer
@@ -50,7 +51,7 @@ class Votes:
         """The class with most votes. A tie goes to the first, or with `break_ties` the surest."""
         if self.scores.shape[1] == 1:
             return (self.scores[:, 0] > 0).astype(np.intp)
-        return (self.class_scores() if self.break_ties else self.votes).argmax(axis=1)
+        return highest_columns(self.class_scores() if self.break_ties else self.votes)
 
     def logits(self) -> Array:
         """Half of each class's worst decision value, measured down from the winner's.
