@@ -125,6 +125,18 @@ def test_every_option_of_the_workflow_is_on_the_command_line():
     assert {*TARGET, *MODELLING, *INFERENCE, "na"} == set(TableOptions.__dataclass_fields__)
 
 
+def test_inspect_does_not_load_scikit_learn(tmp_path):
+    path = tmp_path / "small.csv"
+    path.write_text("a,b,y\n" + "".join(f"{i},{i * i % 7},{i % 5}.5\n" for i in range(30)))
+    code = (
+        "import atexit, sys; from marginfit.cli.main import main; "
+        "atexit.register(lambda: print('sklearn' in sys.modules)); main()"
+    )
+    command = [sys.executable, "-c", code, "inspect", path, "--target", "y"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "Pearson" in done.stdout and done.stdout.endswith("False\n")
+
+
 def test_help_loads_nothing_heavy():
     code = (
         "import atexit, sys; from marginfit.cli.main import main; "

@@ -14,6 +14,7 @@ from marginfit.core.moments import (
     Precision,
     block_moments,
     in_long_blocks,
+    moments_by_turn,
     moments_of,
     require_finite_moments,
     require_room_for_moments,
@@ -90,18 +91,6 @@ def _counted(block: Block, counts: Array, precision: Precision) -> Moments | Non
         return None
     weight = None if block.weight is None else block.weight[rows]
     return block_moments(Block(block.X[rows], block.y[rows], weight, 0), precision)
-
-
-def moments_by_turn(block: Block, n_folds: int, precision: Precision) -> dict[int, Moments]:
-    """The moments of each fold that a block touches, with row i in fold i mod `n_folds`."""
-
-    def turn(first: int) -> Moments:
-        rows = slice(first, None, n_folds)
-        y = np.ascontiguousarray(block.y[rows])
-        weight = None if block.weight is None else block.weight[rows]
-        return block_moments(Block(block.X[rows], y, weight, 0), precision)
-
-    return {(block.start + i) % n_folds: turn(i) for i in range(min(n_folds, len(block.y)))}
 
 
 def _by_label(block: Block, labels: Array, precision: Precision) -> dict[int, Moments | None]:

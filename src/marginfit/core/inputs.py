@@ -1,6 +1,7 @@
 """From what users pass to checked arrays and designs."""
 
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,6 @@ from narwhals.dependencies import (
     is_polars_series,
 )
 from scipy import sparse
-from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from marginfit.core.design import ArrayDesign, Design
 from marginfit.core.errors import InputError
@@ -20,6 +20,11 @@ from marginfit.core.types import Array, Matrix
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 _POLARS_NUMBERS = {"Float64", "Float32", "Int64", "Int32", "Int16", "Int8", "UInt8", "Boolean"}
+
+
+def _checks() -> Any:
+    """scikit-learn's checks, which take most of a second to load. Statistics seldom need them."""
+    return import_module("sklearn.utils.validation")
 
 
 def _is_plain(values: Any, ndim: int) -> bool:
@@ -63,7 +68,7 @@ def as_matrix(X: Any, estimator: Any = None) -> Matrix:
             return numbers if numbers.dtype in _FLOATS else numbers.astype(np.float64)
         if np.ma.is_masked(X):
             raise InputError("X has masked values. Remove or impute them.")
-        X = check_array(
+        X = _checks().check_array(
             X,
             accept_sparse=("csr", "csc"),
             dtype=list(_FLOATS),
@@ -120,7 +125,7 @@ def check_features(estimator: Any, X: Any, *, reset: bool) -> Matrix:
         and matrix.shape[1] == estimator.n_features_in_
         and names == (None if fitted is None else list(fitted))
     ):
-        validate_data(estimator, X, reset=reset, skip_check_array=True)
+        _checks().validate_data(estimator, X, reset=reset, skip_check_array=True)
     return matrix
 
 
@@ -191,10 +196,10 @@ def as_targets(y: Any, n_rows: int, *, several: bool) -> Array:
     else:
         if np.ma.is_masked(y):
             raise InputError("y has masked values. Remove those rows.")
-        y = check_array(
+        y = _checks().check_array(
             y, dtype=np.float64, ensure_2d=False, ensure_all_finite=False, input_name="y"
         )
-        y = y if several else column_or_1d(y, warn=True)
+        y = y if several else _checks().column_or_1d(y, warn=True)
     targets = np.ascontiguousarray(y, dtype=np.float64)
     require_rows(targets, n_rows)
     return targets

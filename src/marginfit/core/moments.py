@@ -216,6 +216,18 @@ def block_moments(block: Block, precision: Precision = "working") -> Moments:
     )
 
 
+def moments_by_turn(block: Block, n_folds: int, precision: Precision) -> dict[int, Moments]:
+    """The moments of each fold that a block touches, with row i in fold i mod `n_folds`."""
+
+    def turn(first: int) -> Moments:
+        rows = slice(first, None, n_folds)
+        y = np.ascontiguousarray(block.y[rows])
+        weight = None if block.weight is None else block.weight[rows]
+        return block_moments(Block(block.X[rows], y, weight, 0), precision)
+
+    return {(block.start + i) % n_folds: turn(i) for i in range(min(n_folds, len(block.y)))}
+
+
 def require_room_for_moments(design: Design, copies: int = 1) -> None:
     """Refuse a design so wide that `copies` summaries of it cannot be made."""
     size = 16 * (design.n_columns + design.n_targets + 1) ** 2

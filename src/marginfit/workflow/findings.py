@@ -9,20 +9,13 @@ from marginfit.workflow.encoding import Encoding
 from marginfit.workflow.features import NumberFeature
 from marginfit.workflow.predictor import Predictor
 from marginfit.workflow.rows import spread_rows
+from marginfit.workflow.sample import fewer_rows
 from marginfit.workflow.target import ClassTarget, NumberTarget
 
-_CHECKED_ROWS = 10_000
 # Coverage is judged among the largest tenth of the predictions, if there are enough of them.
 _LEAST_TOP_ROWS = 50
 _MOST_TOP_ROWS = 6000
 _POOR_COVERAGE = 0.85
-
-
-def fewer_rows(sample: pa.Table) -> pa.Table:
-    """Enough rows to judge each column by."""
-    if sample.num_rows <= _CHECKED_ROWS:
-        return sample
-    return sample.take(spread_rows(sample.num_rows, _CHECKED_ROWS))
 
 
 def data_findings(encoding: Encoding, sample: pa.Table) -> list[str]:

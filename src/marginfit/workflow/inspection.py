@@ -21,12 +21,11 @@ from marginfit.workflow.checks import (
     sentinel_findings,
 )
 from marginfit.workflow.column_stats import MOST_LEVELS
-from marginfit.workflow.findings import fewer_rows
 from marginfit.workflow.inspection_result import ColumnFacts, Inspection
 from marginfit.workflow.options import TableOptions, make_options
 from marginfit.workflow.row_filter import RowFilter
 from marginfit.workflow.rows import Rows, narrow_slices
-from marginfit.workflow.sample import Sampling, sample_rows
+from marginfit.workflow.sample import Sampling, fewer_rows, sample_rows
 from marginfit.workflow.sources import training_rows
 from marginfit.workflow.survey import Questions, Survey, survey
 from marginfit.workflow.wording import count, quoted

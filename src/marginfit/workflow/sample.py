@@ -12,11 +12,12 @@ import pyarrow as pa
 from marginfit.core.types import Array
 from marginfit.workflow.cells import decoded
 from marginfit.workflow.row_filter import RowFilter
-from marginfit.workflow.rows import Rows
+from marginfit.workflow.rows import Rows, spread_rows
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _CELLS = 2**21
 _ROWS = (10_000, 100_000)
+_CHECKED_ROWS = 10_000
 # A pass draws this many times the rows that it expects to need.
 _MARGIN = 1.25
 
@@ -75,6 +76,13 @@ def draw(piece: pa.Table, first_row: int, row_filter: RowFilter, sampling: Sampl
         if pa.types.is_dictionary(type_):
             piece = piece.set_column(position, piece.field(position).name, decoded(piece[position]))
     return Draw(sampling.size, (keys,), (piece,))
+
+
+def fewer_rows(sample: pa.Table) -> pa.Table:
+    """Enough rows to judge each column by."""
+    if sample.num_rows <= _CHECKED_ROWS:
+        return sample
+    return sample.take(spread_rows(sample.num_rows, _CHECKED_ROWS))
 
 
 def sample_rows(

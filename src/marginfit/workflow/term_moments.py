@@ -15,8 +15,7 @@ import pyarrow as pa
 
 from marginfit.core.column_view import ColumnView, Indicator
 from marginfit.core.design import Block, merge, merge_all
-from marginfit.core.folds import moments_by_turn
-from marginfit.core.moments import Moments
+from marginfit.core.moments import Moments, moments_by_turn
 from marginfit.core.types import Array
 from marginfit.workflow.cells import labels, numbers, stored_numbers
 
