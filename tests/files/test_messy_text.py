@@ -259,6 +259,11 @@ def test_a_number_given_as_missing_matches_any_spelling(write):
     assert table.to_pydict() == {"a": [None, 2.5], "b": [1, None]}
 
 
+def test_a_no_break_space_makes_no_new_level(write):
+    table = read_table(write("town,n\nLe Mans,1\nLe\u00a0Mans,2\n".encode())).table
+    assert table["town"].to_pylist() == ["Le Mans", "Le Mans"]
+
+
 def test_other_encodings_are_named(write):
     path = write("город,n\nМосква,1\n".encode("cp1251"))
     assert read_table(path, ReadOptions(encoding="cp1251")).names == ("город", "n")

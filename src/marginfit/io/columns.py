@@ -20,6 +20,7 @@ MISSING_VALUES = (
     *("#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"),
 )
 TRUTH = {"true": 1.0, "false": 0.0}
+_NO_BREAK_SPACES = str.maketrans("\u00a0\u202f", "  ")
 _PADDING = " \t\r\n\x00\u00a0\u200b\ufeff"
 _WHOLE_NUMBER = re.compile(r"(-?\d+)\.0")
 
@@ -185,7 +186,7 @@ def _truth_values(cells: Any) -> Any:
 
 
 def _one_spelling(levels: Any) -> Any:
-    """Undo what saving changes in a category: 1 to 1.0, true to TRUE, and split accents."""
+    """Undo what saving changes in a category: 1 to 1.0, true to TRUE, accents and spaces."""
     suspect = pc.match_substring_regex(levels, r"[^\x00-\x7f]|^-?\d+\.0$|^(?i:true|false)$")
     if not suspect.true_count:
         return levels
@@ -193,7 +194,9 @@ def _one_spelling(levels: Any) -> Any:
     def respell(level: str) -> str:
         if whole := _WHOLE_NUMBER.fullmatch(level):
             return whole[1]
-        return level.lower() if level.lower() in TRUTH else unicodedata.normalize("NFC", level)
+        if level.lower() in TRUTH:
+            return level.lower()
+        return unicodedata.normalize("NFC", level).translate(_NO_BREAK_SPACES)
 
     respelled = pa.array(map(respell, levels.filter(suspect).to_pylist()), pa.string())
     return pc.replace_with_mask(levels, suspect.fill_null(False), respelled)
