@@ -13,6 +13,7 @@ from marginfit import LinearSVC, LinearSVR, LinearSVRCV, NotSeparableError
 from marginfit.core.design import ArrayDesign, Design
 from marginfit.solvers import linear_svm
 from marginfit.solvers.linear_svm import choice, l1_descent, wide
+from marginfit.solvers.linear_svm.narrowing import without_zeros
 from marginfit.solvers.margin_problem import ROUNDING_FLOOR, MarginProblem
 
 L2_MODELS = [
@@ -124,6 +125,20 @@ def test_newton_takes_over_on_wide_data(model, direct_rows, monkeypatch, true_ga
     model = clone(model).fit(X, y, weight)
     assert model.certificate_.solver == "primal Newton"
     assert true_gap(model, X, y, weight) <= 1e-6
+
+
+@each_l2_model
+@pytest.mark.parametrize("convert", [np.array, np.asfortranarray, np.float32])
+def test_an_array_of_mostly_zeros_is_solved_as_sparse(model, convert, true_gap):
+    X, y, weight = sample(model, 400, 150, 0.05)
+    X = convert(X.toarray())
+    X[-1] = X[:, -1] = 0
+    stored = without_zeros(ArrayDesign(X)).X
+    assert stored.nnz == np.count_nonzero(X) and (stored.toarray() == X).all()
+    assert true_gap(clone(model).fit(X, y, weight), X.astype(float), y, weight) <= 1e-6
+    X[7, 9] = np.nan
+    with pytest.raises(ValueError, match=r"x9.* NaN in row 7"):
+        clone(model).fit(X, y)
 
 
 @each_l2_model

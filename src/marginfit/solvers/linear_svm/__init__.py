@@ -10,7 +10,11 @@ from marginfit.core.memory import require_memory
 from marginfit.core.progress import Advance, silent
 from marginfit.core.threads import map_tasks, serial_blas, thread_count
 from marginfit.solvers.linear_svm.choice import Goal, l1_solver, l2_solver
-from marginfit.solvers.linear_svm.narrowing import with_empty_columns, without_empty_columns
+from marginfit.solvers.linear_svm.narrowing import (
+    with_empty_columns,
+    without_empty_columns,
+    without_zeros,
+)
 from marginfit.solvers.linear_svm.newton import is_small
 from marginfit.solvers.margin_problem import MarginProblem, MarginSolution
 
@@ -87,6 +91,7 @@ def solve_linear_svms(
     """
     n_columns, used = design.n_columns, None
     if isinstance(design, ArrayDesign):
+        design = without_zeros(design)
         design, used = without_empty_columns(design) or (design, None)
         _require_room(design, n_columns, len(problems))
         design = _standard_form(design)

@@ -19,6 +19,9 @@ from marginfit.solvers.margin_problem import MarginProblem, MarginSolution
 # Costs are counted in passes over X. Descent is tried first where Newton's factorisations
 # would cost more than it usually needs, and may spend a share of that on halving its gap.
 _USUAL_DESCENT, _PATIENCE_SHARE, _WIDE_PATIENCE = 300.0, 0.05, 300.0
+# Unless the rows far outnumber the columns, most of them soon rest. A trial that fails then adds
+# a tenth to Newton's time, and one that succeeds saves most of it.
+_TALL, _WORTH_A_TRIAL = 40, 35.0
 # Descent needs fewer passes where C‖x‖² is small: so many, and so many for each unit of that.
 _EASY_DESCENT, _PASSES_IF_SQUARED, _PASSES_IF_NOT = 50.0, 15.0, 40.0
 _NEAR_GAP, _BAND_PER_ROOT_GAP = 1e-3, 0.05
@@ -96,7 +99,9 @@ def l2_solver(design: Design, problems: Sequence[MarginProblem], goal: Goal) -> 
 
     if not isinstance(design, ArrayDesign) or is_small(design):
         return by_newton
-    if (passes := _newton_passes(design, first)) <= _descent_passes(survey, first):
+    is_tall = design.n_rows > _TALL * design.n_columns
+    passes = _newton_passes(design, first)
+    if passes <= (_descent_passes(survey, first) if is_tall else _WORTH_A_TRIAL):
         return by_newton
     rows = prepare(design, survey)
     patience = _PATIENCE_SHARE * passes if passes < np.inf else _WIDE_PATIENCE

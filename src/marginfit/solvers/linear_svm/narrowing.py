@@ -1,4 +1,4 @@
-"""Designs with fewer columns and the same solutions."""
+"""Designs with fewer columns or values, and the same solutions."""
 
 import numpy as np
 from scipy import sparse
@@ -6,6 +6,7 @@ from scipy.linalg import solve_triangular
 
 from marginfit.core import lapack
 from marginfit.core.design import ArrayDesign, merge_all
+from marginfit.core.memory import available_memory
 from marginfit.core.threads import checkpoint, map_tasks, split_range, thread_count
 from marginfit.core.types import Array
 from marginfit.solvers.linear_svm.matrix import sum_rows
@@ -16,8 +17,29 @@ from marginfit.solvers.margin_problem import MarginSolution
 _COLUMNS_PER_ROW, _MOST_ROWS, _FEWEST_VALUES = 6, 1000, 2**16
 # One column with this many times the others' variance would leave them few digits in it.
 _OVERWHELMING = 1e3
+# Below this share of values that are not zero, sparse passes and products are the faster.
+_MOST_STORED, _FEWEST_SPARSE_COLUMNS = 0.22, 128
 _RIDGE = 1e-12
 _PIECE_COLUMNS = 512
+
+
+def without_zeros(design: ArrayDesign) -> ArrayDesign:
+    """The design with a sparse X, if it is a dense array of mostly zeros, such as indicators."""
+    X = design.X
+    if design.is_sparse or X.shape[1] < _FEWEST_SPARSE_COLUMNS or not X.flags.forc:
+        return design
+    sample = X[:: 1 + len(X) // 32]
+    if np.count_nonzero(sample) > _MOST_STORED * sample.size or X.nbytes > available_memory() / 4:
+        return design
+    lines = X if X.flags.c_contiguous else X.T
+    values, length = lines.ravel(), lines.shape[1]
+    if np.count_nonzero(is_stored := values != 0) > _MOST_STORED * X.size:
+        return design
+    places = np.flatnonzero(is_stored).astype(np.int32 if X.size < 2**31 else np.int64)
+    pointers = places.searchsorted(np.arange(0, X.size + 1, length, places.dtype))
+    parts = values[places], places - places // length * length, pointers.astype(places.dtype)
+    stored = (sparse.csr_array if lines is X else sparse.csc_array)(parts, X.shape)
+    return ArrayDesign(stored, design.y, design.weight, design.column_names)
 
 
 def without_empty_columns(design: ArrayDesign) -> tuple[ArrayDesign, Array] | None:
