@@ -39,7 +39,7 @@ def test_every_form_gives_the_same_model_and_score(rows, column):
 def test_column_names_are_kept_and_checked(frame):
     model = mf.Ridge().fit(frame(columns), y)
     assert model.feature_names_in_.tolist() == ["u", "v", "w"]
-    with pytest.raises(ValueError, match="same order"):
+    with pytest.raises(ValueError, match=r"same order|where the fit had"):
         model.predict(frame(dict(reversed(columns.items()))))
     with pytest.warns(UserWarning, match="feature names"):
         model.predict(X)

@@ -49,7 +49,7 @@ def saved(tmp_path):
 
 def rewrite(path, change, sign=True):
     with safe_open(path, "numpy") as file:
-        metadata, tensors = file.metadata(), {n: file.get_tensor(n) for n in file.offset_keys()}
+        metadata, tensors = file.metadata(), {n: file.get_tensor(n) for n in sorted(file.keys())}
     change(metadata, tensors)
     if sign:
         metadata["sha256"] = checksum(metadata, tensors)

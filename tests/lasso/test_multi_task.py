@@ -32,7 +32,7 @@ def relative_gap(X, Y, W, alpha, l1_ratio):
 @pytest.mark.parametrize("l1_ratio", [1.0, 0.3])
 def test_matches_scikit_learn(l1_ratio):
     X, Y = problem(60, 12)
-    options = {"alphas": 8, "l1_ratio": l1_ratio, "tol": 1e-13}
+    options = {"eps": 0.01, "l1_ratio": l1_ratio, "tol": 1e-13}
     ours, theirs = enet_path(X, Y, **options), linear_model.enet_path(X, Y, **options)
     assert_allclose(ours[0], theirs[0], strict=True)
     assert_allclose(ours[1], theirs[1], atol=1e-6, strict=True)

@@ -126,6 +126,8 @@ def check_features(estimator: Any, X: Any, *, reset: bool) -> Matrix:
         and names == (None if fitted is None else list(fitted))
     ):
         _checks().validate_data(estimator, X, reset=reset, skip_check_array=True)
+        if is_usual:  # Before 1.9, scikit-learn cannot read the names of newer Polars frames.
+            require_columns(estimator, matrix.shape[1], names)
     return matrix
 
 
