@@ -84,7 +84,8 @@ class SGDRegressor(LinearRegressor, DescentModel):
     history_ : DescentHistory
         The loss and step size of each epoch of the last call.
     certificate_ : Certificate
-        The objective of the model, and whether the stopping rule was met. Its gap is None.
+        The objective of the model, and whether the stopping rule was met. Its gap is None,
+        except after the dual steps that "auto" takes on wide data, which stop at a gap of `tol`.
     n_iter_, t_ : int, float
         The epochs of the last call, and one more than the steps taken in all.
     """

@@ -16,6 +16,7 @@ class MarginProblem(NamedTuple):
     others. If `positive` is None, u = max(0, |y − f| − `epsilon`). The penalty is ½‖w‖², or
     ‖w‖₁ if `l1`, which needs the squared hinge. With classes and ½‖w‖², C may be infinite.
     If `joint`, the problems of all classes are one: Crammer and Singer's, on rows in memory.
+    If `logistic`, u = log(1 + exp(−y·f)), which only dual coordinate descent solves.
     """
 
     C: float
@@ -25,6 +26,7 @@ class MarginProblem(NamedTuple):
     fit_intercept: bool = True
     l1: bool = False
     joint: bool = False
+    logistic: bool = False
 
 
 class MarginSolution(NamedTuple):

@@ -2,7 +2,7 @@
 
 Minimises Σ s·loss / Σ s + l1·‖w‖₁ + ½·l2·‖w‖². A model stops when its objective, or its loss on
 held-out rows, has not fallen by `tol` in `patience` epochs. Under the automatic schedule, and on
-held-out rows, `tol` is relative.
+held-out rows, `tol` is relative. Wide data may take the steps, and the rule, of `dual`.
 """
 
 from collections.abc import Iterator
@@ -18,6 +18,7 @@ from marginfit.core.threads import serial_blas
 from marginfit.core.types import Array
 from marginfit.solvers.descent import basis as bases
 from marginfit.solvers.descent import full_batch, steps
+from marginfit.solvers.descent.dual import dual_steps, suits_dual_steps
 from marginfit.solvers.descent.monitor import Monitor
 from marginfit.solvers.descent.online import DescentState
 from marginfit.solvers.descent.problem import (
@@ -68,6 +69,10 @@ def descend(
     else:
         state.rows, state.weight, zero = design.reduce(_zero_model, problem)
         state.zero_loss = float(zero.sum()) / state.weight
+    is_wide = design is first and held_out is None and suits_dual_steps(first, problem, plan)
+    if is_wide and start is None and (found := dual_steps(first, problem, plan)):
+        state.steps_taken = found[2] * state.rows
+        return found[0], found[1], state
     is_full = plan.batch_size is None or (plan.batch_size >= state.rows and not plan.replace)
     is_full &= plan.schedule not in ("pa1", "pa2")
     if plan.is_auto:

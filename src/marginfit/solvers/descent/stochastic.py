@@ -98,6 +98,9 @@ class Epochs:
         is_judged = monitor.plan.tol is not None
         passes, advances = passes_per_epoch(basis, n_rows, size) if is_judged else 1, 0
         first = natural_step(basis, largest, size, passes * n_rows)
+        if not is_judged:
+            # Where the penalty rules, a step that forgets within an epoch is all noise.
+            first /= max(1.0, first * n_rows / size * float(np.median(basis.ridge)))
         sizes = np.full(len(previous), first)
         for epoch in count():
             # Epochs that never stop or lengthen need steps that can still add up to a distance.

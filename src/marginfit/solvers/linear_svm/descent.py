@@ -12,6 +12,7 @@ method stops when that gap is within `tol`, and gives up when it stops shrinking
 import math
 
 import numpy as np
+from scipy.special import entr
 
 from marginfit.core.certificate import Certificate, relative_gap
 from marginfit.core.design import ArrayDesign
@@ -70,6 +71,8 @@ class _Descent:
         self.loss = Loss(
             C, math.inf if squared else C, 0.5 / C * squared, problem.epsilon, one_sided
         )
+        if problem.logistic:
+            self.loss = Loss(C, C, 4 / C, 0.0, True, True)
         self.table = np.zeros((4, design.n_rows))
         self.target, self.weight, self.beta, self.residual = self.table
         y = design.y[:, 0]
@@ -90,7 +93,9 @@ class _Descent:
         self.unit = 1.0 if one_sided else survey.target_spread
         # Where C is small, the loss and not the data limits each step, and no column is heavy.
         self.least_level = (
-            2 * (1.0 if squared else self.unit) / (C * survey.weight / survey.n_weighted)
+            2
+            * (8.0 if problem.logistic else 1.0 if squared else self.unit)
+            / (C * survey.weight / survey.n_weighted)
         )
         self.most_visits = max(
             1, _VALUES_PER_CALL // (design.X.size // design.n_rows + _VISIT_COST)
@@ -113,6 +118,9 @@ class _Descent:
         if self.w.any():
             write_residuals(*self.matrix, self.shift, self.target, self.w, self.residual)
         (loss, worst), penalty = primal_loss(self.table, self.loss), 0.5 * float(w @ w)
+        if problem.logistic:
+            losses = np.logaddexp(0, self.target * self.residual - 1)
+            loss, worst = float(self.weight @ losses), math.inf
         primal, self.rescale = penalty + (problem.C * loss if loss else 0.0), 1.0
         least_margin = 1 - worst - 1e-3 * tol
         if self.loss.one_sided and least_margin > 0 and penalty / least_margin**2 < primal:
@@ -129,6 +137,10 @@ class _Descent:
             shares[totals.argmax()] = totals.min() / totals.max()
         self.duals = beta = beta * shares[negative]
         pull = shares @ self.sides[:, :-1]
+        if problem.logistic:
+            caps = problem.C * self.weight[self.support]
+            chances = np.minimum(np.abs(beta) / caps, 1.0)
+            return primal, float(caps @ (entr(chances) + entr(1 - chances)) - 0.5 * (pull @ pull))
         costs = problem.epsilon * np.abs(beta).sum() + 0.5 * (pull @ pull)
         costs += 0.5 * self.loss.softness * (beta @ (beta / self.weight[self.support]))
         return primal, float(beta @ self.target[self.support] - costs)
@@ -183,8 +195,12 @@ def solve_descent(
     start: MarginSolution | None,
     patience: float,
     advance: Advance,
+    objectives: list[float] | None = None,
 ) -> MarginSolution:
-    """Descend on a `prepare`d design, until `patience` passes go by without halving the gap."""
+    """Descend on a `prepare`d design, until `patience` passes go by without halving the gap.
+
+    The objective at the start and after each round is appended to `objectives`.
+    """
     descent = _Descent(design, survey, problem)
     offset = survey.target_mean if problem.positive is None else 0.0
     if start is not None:
@@ -196,6 +212,8 @@ def solve_descent(
         primal, dual = descent.certify(tol)
         gap = relative_gap(primal, dual, 0.0) if primal < math.inf else 1.0
         advance(0, gap)
+        if objectives is not None:
+            objectives.append(primal)
         if gap < 0.5 * lowest:
             lowest, waited = gap, 0.0
         halvings = math.log2(max(gap / max(tol, SMALLEST_TOL), 2.0))

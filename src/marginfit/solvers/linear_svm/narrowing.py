@@ -36,7 +36,7 @@ def without_zeros(design: ArrayDesign) -> ArrayDesign:
     if np.count_nonzero(is_stored := values != 0) > _MOST_STORED * X.size:
         return design
     places = np.flatnonzero(is_stored).astype(np.int32 if X.size < 2**31 else np.int64)
-    pointers = places.searchsorted(np.arange(0, X.size + 1, length, places.dtype))
+    pointers = places.searchsorted(np.arange(0, X.size + 1, length).astype(places.dtype))
     parts = values[places], places - places // length * length, pointers.astype(places.dtype)
     stored = (sparse.csr_array if lines is X else sparse.csc_array)(parts, X.shape)
     return ArrayDesign(stored, design.y, design.weight, design.column_names)

@@ -1,5 +1,6 @@
 """Kernels of dual coordinate descent. Dense rows are in C order; CSR rows are already shifted."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +33,7 @@ class Loss(NamedTuple):
     softness: float
     epsilon: float
     one_sided: bool  # Whether β takes the sign of its target.
+    logistic: bool = False  # If so, β costs its entropy, and `softness` is the least curvature.
 
 
 @jit_fast
@@ -143,7 +145,7 @@ def _sweep(
 
     Returns the number kept, an estimate of the gap, and a moving row's typical violation and gain.
     """
-    _, _, softness, epsilon, one_sided = loss
+    _, _, softness, epsilon, one_sided, logistic = loss
     kept = moved = uint64(0)
     hinge = products = worst = total = overlap = violations = gains = 0.0
     i0, i1, i2, i3, ones = uint64(0), uint64(1), uint64(2), uint64(3), uint64(len(shift))
@@ -168,8 +170,13 @@ def _sweep(
                 d += values[at + i3] * w[columns[at + i3]]
                 at += uint64(GROUP)
         target, old = records[k, TARGET], records[k, BETA]
-        soft, rate = records[k, SOFTNESS], records[k, RATE]
+        soft, rate, cost = records[k, SOFTNESS], records[k, RATE], records[k, COST]
         r = target - ((a + b) + (c + d))
+        if logistic:  # Step as for the squared loss that curves most on the way to the new slope.
+            chance, had = 1 / (1 + math.exp(minimum(1 - target * r, 40.0))), abs(old) / cost
+            middle = maximum(minimum(0.5, maximum(chance, had)), minimum(chance, had))
+            norm, soft = _OVERRELAXATION / rate - soft, 1 / (cost * middle * (1 - middle) + 1e-100)
+            r, rate, cost = soft * cost * target * chance, 1 / (norm + soft), 0.5 / soft
         new = old + (r - soft * old) * rate
         if epsilon:
             new -= maximum(minimum(new, epsilon * rate), -epsilon * rate)
@@ -197,13 +204,13 @@ def _sweep(
         )
         u = (target * r if one_sided else abs(r)) - epsilon
         excess, aligned = maximum(u, 0.0), old * r - epsilon * abs(old)
-        hinge += minimum(records[k, COST], 1e100) * (excess * excess if softness else excess)
+        hinge += minimum(cost, 1e100) * (excess * excess if softness else excess)
         products += 0.5 * soft * old * old - aligned
         worst, total, overlap = maximum(worst, u), total + abs(old), overlap + abs(aligned)
         order[kept] = k
         kept += uint64((new != old) | (abs(u) <= distance))
     gap = hinge + products
-    if one_sided and worst < 0.5:  # The model may be rescaled to have no loss.
+    if one_sided and worst < 0.5 and not logistic:  # The model may be rescaled to have no loss.
         gap = min(gap, worst * total + overlap)
     return int(np.intp(kept)), gap, np.sqrt(violations / max(moved, i1)), gains / max(moved, i1)
 
