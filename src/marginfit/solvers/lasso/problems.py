@@ -34,6 +34,8 @@ _UNDECIDED = {
     "csr": (range(48, 500), 0.15),
     "csc": (range(48, 500), 0.5),
 }
+# Up to about this many dense columns, the moments cost no more than the other form's passes.
+_PASSES_IN_COLUMNS = 150
 
 
 class Problem(ABC):
@@ -234,6 +236,8 @@ def problems_at(design: Design, centred: bool, penalty: Penalty, alpha: float) -
     widths, share = _UNDECIDED[design.X.format if design.is_sparse else "dense"]
     if design.n_columns not in widths or design.n_columns > design.n_rows:
         return problems_of(design, centred, 1)
+    if not design.is_sparse:
+        share = max(share, 1 - (_PASSES_IN_COLUMNS / design.n_columns) ** 1.5)
     (problem,) = problems_from_columns(design, design.weight, centred)
     thresholds = alpha * penalty.terms(problem.spread, problem.norm)[L1]
     if np.count_nonzero(np.abs(problem.correlation) > thresholds) < share * design.n_columns:
