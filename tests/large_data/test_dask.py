@@ -160,7 +160,7 @@ def test_stretches_of_one_text_file_are_separate_tasks(client, tmp_path):
     assert_allclose(model.mse_path_, expected.mse_path_, rtol=1e-9)
 
 
-def test_a_worker_killed_in_mid_fit_changes_nothing(arrays, tmp_path):
+def test_a_worker_killed_in_mid_fit_changes_nothing(arrays, client, tmp_path):
     def die_once(block, block_id=None):
         if block_id == (3, 0) and not (tmp_path / "died").exists():
             (tmp_path / "died").touch()
@@ -171,5 +171,6 @@ def test_a_worker_killed_in_mid_fit_changes_nothing(arrays, tmp_path):
     expected = mf.LinearRegression().fit(lazy_X, lazy_y)
     doomed = lazy_X.map_blocks(die_once, meta=X[:0])
     model = mf.LinearRegression().fit(doomed, lazy_y)
+    client.wait_for_workers(2, timeout=120)  # Its replacement must not start amid later tests.
     assert (tmp_path / "died").exists()
     assert_array_equal(model.coef_, expected.coef_)

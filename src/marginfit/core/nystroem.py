@@ -84,13 +84,11 @@ class NystroemMap:
 
     def features(self, X: Matrix) -> Array:
         """The map of each row."""
-        basis, out = (
-            self.kernel.against(self.landmarks),
-            np.empty((X.shape[0], self.projection.shape[1])),
-        )
-        if out.size <= _PIECE_VALUES:
+        basis, shape = self.kernel.against(self.landmarks), (X.shape[0], self.projection.shape[1])
+        if shape[0] * shape[1] <= _PIECE_VALUES:
             return basis.product(X, self.projection)
         # A product joins its tiles at the end, and so holds its result twice.
+        out = np.empty(shape)
         for rows in split_range(len(out), -(-out.size // _PIECE_VALUES)):
             out[rows] = basis.product(row_slice(X, rows), self.projection)
         return out

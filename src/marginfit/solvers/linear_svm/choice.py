@@ -24,6 +24,7 @@ _USUAL_DESCENT, _PATIENCE_SHARE, _WIDE_PATIENCE = 300.0, 0.05, 300.0
 _TALL, _WORTH_A_TRIAL = 40, 35.0
 # Descent needs fewer passes where C‖x‖² is small: so many, and so many for each unit of that.
 _EASY_DESCENT, _PASSES_IF_SQUARED, _PASSES_IF_NOT = 50.0, 15.0, 40.0
+# Below this gap, Newton's method takes over with a band that narrows as the gap's root.
 _NEAR_GAP, _BAND_PER_ROOT_GAP = 1e-3, 0.05
 # With the L1 penalty, descent beats Newton's steps below this many rows for each column, and on
 # small inputs. Its copy of dense rows is bounded.
@@ -69,10 +70,8 @@ def _for_newton(
         return None
     if problem.squared or np.isinf(problem.C) or not 0 < gap < _NEAR_GAP:
         return tried
-    band = (
-        _BAND_PER_ROOT_GAP * gap**0.5 * ((problem.positive is None and survey.target_spread) or 1.0)
-    )
-    return tried._replace(least_stiffness=problem.C / band)
+    unit = (survey.target_spread or 1.0) if problem.positive is None else 1.0
+    return tried._replace(least_stiffness=problem.C / (_BAND_PER_ROOT_GAP * gap**0.5 * unit))
 
 
 def _handed_over(

@@ -92,11 +92,8 @@ class _Descent:
         self.sides = np.zeros((2, design.n_columns + 1))
         self.unit = 1.0 if one_sided else survey.target_spread
         # Where C is small, the loss and not the data limits each step, and no column is heavy.
-        self.least_level = (
-            2
-            * (8.0 if problem.logistic else 1.0 if squared else self.unit)
-            / (C * survey.weight / survey.n_weighted)
-        )
+        give = 8.0 if problem.logistic else 1.0 if squared else self.unit
+        self.least_level = 2 * give / (C * survey.weight / survey.n_weighted)
         self.most_visits = max(
             1, _VALUES_PER_CALL // (design.X.size // design.n_rows + _VISIT_COST)
         )
