@@ -4,7 +4,6 @@ import os
 import pickle
 import uuid
 
-import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -24,7 +23,8 @@ LENGTHS = (700, 0, 1, 1799, 500)
 
 @pytest.fixture(autouse=True)
 def on_the_cluster(client):
-    with dask.config.set(scheduler=client):
+    # Not in Dask's configuration, which is pickled for the replacement of a killed worker.
+    with client.as_current():
         yield
 
 
@@ -171,6 +171,6 @@ def test_a_worker_killed_in_mid_fit_changes_nothing(arrays, client, tmp_path):
     expected = mf.LinearRegression().fit(lazy_X, lazy_y)
     doomed = lazy_X.map_blocks(die_once, meta=X[:0])
     model = mf.LinearRegression().fit(doomed, lazy_y)
-    client.wait_for_workers(2, timeout=120)  # Its replacement must not start amid later tests.
+    client.wait_for_workers(2, timeout=120)  # Later tests get a whole cluster.
     assert (tmp_path / "died").exists()
     assert_array_equal(model.coef_, expected.coef_)
