@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import sklearn
 from sklearn.metrics import accuracy_score, r2_score
 
 import marginfit as mf
@@ -39,7 +40,9 @@ def test_every_form_gives_the_same_model_and_score(rows, column):
 def test_column_names_are_kept_and_checked(frame):
     model = mf.Ridge().fit(frame(columns), y)
     assert model.feature_names_in_.tolist() == ["u", "v", "w"]
-    with pytest.raises(ValueError, match=r"same order|where the fit had"):
+    # Before 1.9, scikit-learn does not see a Polars frame's names, and our own check speaks.
+    is_ours = frame is pl.DataFrame and sklearn.__version__.startswith("1.8.")
+    with pytest.raises(ValueError, match="'w' where the fit had 'u'" if is_ours else "same order"):
         model.predict(frame(dict(reversed(columns.items()))))
     with pytest.warns(UserWarning, match="feature names"):
         model.predict(X)

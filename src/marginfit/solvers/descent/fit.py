@@ -71,8 +71,9 @@ def descend(
         state.zero_loss = float(zero.sum()) / state.weight
     is_wide = design is first and held_out is None and suits_dual_steps(first, problem, plan)
     if is_wide and start is None and (found := dual_steps(first, problem, plan)):
-        state.steps_taken = found[2] * state.rows
-        return found[0], found[1], state
+        solution, history, n_passes = found
+        state.steps_taken = n_passes * state.rows
+        return solution, history, state
     is_full = plan.batch_size is None or (plan.batch_size >= state.rows and not plan.replace)
     is_full &= plan.schedule not in ("pa1", "pa2")
     if plan.is_auto:

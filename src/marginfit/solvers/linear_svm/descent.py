@@ -68,11 +68,11 @@ class _Descent:
         self.problem, self.matrix = problem, operands(design.X)
         self.shift = np.zeros(design.n_columns) if design.is_sparse else survey.shift
         C, squared, one_sided = problem.C, problem.squared, problem.positive is not None
-        self.loss = Loss(
-            C, math.inf if squared else C, 0.5 / C * squared, problem.epsilon, one_sided
-        )
         if problem.logistic:
-            self.loss = Loss(C, C, 4 / C, 0.0, True, True)
+            self.loss = Loss(C, C, 4 / C, 0.0, one_sided=True, logistic=True)
+        else:
+            cap = math.inf if squared else C
+            self.loss = Loss(C, cap, 0.5 / C * squared, problem.epsilon, one_sided)
         self.table = np.zeros((4, design.n_rows))
         self.target, self.weight, self.beta, self.residual = self.table
         y = design.y[:, 0]
@@ -114,10 +114,12 @@ class _Descent:
         problem, w = self.problem, self.w[:-1]
         if self.w.any():
             write_residuals(*self.matrix, self.shift, self.target, self.w, self.residual)
-        (loss, worst), penalty = primal_loss(self.table, self.loss), 0.5 * float(w @ w)
         if problem.logistic:
             losses = np.logaddexp(0, self.target * self.residual - 1)
             loss, worst = float(self.weight @ losses), math.inf
+        else:
+            loss, worst = primal_loss(self.table, self.loss)
+        penalty = 0.5 * float(w @ w)
         primal, self.rescale = penalty + (problem.C * loss if loss else 0.0), 1.0
         least_margin = 1 - worst - 1e-3 * tol
         if self.loss.one_sided and least_margin > 0 and penalty / least_margin**2 < primal:
